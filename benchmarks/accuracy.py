@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("librispeech", type=Path)
     parser.add_argument("--subsets", nargs="+", default=["dev-clean", "dev-other", "test-other"])
     parser.add_argument("--model", default="openai/whisper-base")
-    parser.add_argument("--beams", type=int, nargs="+", default=[1, 5])
+    parser.add_argument("--beams", type=int, nargs="+", default=[1, 5], help="1 is greedy")
     parser.add_argument("--precisions", nargs="+", default=["auto", "int8"])
     arguments = parser.parse_args()
 

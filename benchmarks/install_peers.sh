@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs each peer in a virtual environment of its own, and converts a model for it.
+# Installs each peer of a model in a virtual environment of its own, and converts the model for it.
 set -euo pipefail
 model=${1:-openai/whisper-base}
 mkdir -p "$(dirname "$0")/.peers"
@@ -15,13 +15,21 @@ install() {
     "$name/bin/pip" uninstall --quiet --yes torchvision # not needed, and it can fail to import
     touch "$name/installed"
 }
-install openvino openvino-genai "optimum-intel[openvino]" av
-install faster-whisper faster-whisper transformers torch
-
-out=models/$(basename "$model")
+out=$PWD/models/$(basename "$model")
 mkdir -p "$out"
-for format in fp16 int8; do
-    openvino/bin/optimum-cli export openvino --model "$model" --weight-format $format "$out/openvino-$format"
-done
-faster-whisper/bin/ct2-transformers-converter --model "$model" --output_dir "$out/ctranslate2" --force \
-    --copy_files tokenizer.json preprocessor_config.json
+
+case $model in
+*whisper*)
+    install openvino openvino-genai "optimum-intel[openvino]" av
+    install faster-whisper faster-whisper transformers torch
+    for format in fp16 int8; do
+        openvino/bin/optimum-cli export openvino --model "$model" --weight-format $format "$out/openvino-$format"
+    done
+    faster-whisper/bin/ct2-transformers-converter --model "$model" --output_dir "$out/ctranslate2" --force \
+        --copy_files tokenizer.json preprocessor_config.json
+    ;;
+*parakeet*)
+    install nemo "nemo_toolkit[asr]" av onnx onnxruntime
+    PYTHONPATH=../.. nemo/bin/python -m benchmarks.systems.encoders "$model" "$out"
+    ;;
+esac

@@ -4,8 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from speechkit.cancellation import cancel_on as cancel_on
     from speechkit.errors import BatchError as BatchError
+    from speechkit.errors import Cancelled as Cancelled
     from speechkit.errors import SpeechkitError as SpeechkitError
+    from speechkit.models.frames import CTCModel as CTCModel
+    from speechkit.models.frames import TransducerModel as TransducerModel
     from speechkit.recognizer.loading import load as load
     from speechkit.recognizer.options import Options as Options
     from speechkit.recognizer.recognizer import Recognizer as Recognizer
@@ -13,25 +17,39 @@ if TYPE_CHECKING:
     from speechkit.scorers.interface import ScorerInterface as ScorerInterface
     from speechkit.scorers.interface import Selection as Selection
     from speechkit.search.beam import BeamSearch as BeamSearch
+    from speechkit.search.ctc import CTCSearch as CTCSearch
     from speechkit.search.sampling import Sampler as Sampler
+    from speechkit.search.transducer import TransducerSearch as TransducerSearch
+    from speechkit.text.pieces import PieceVocabulary as PieceVocabulary
     from speechkit.transcript import Hypothesis as Hypothesis
     from speechkit.transcript import Segment as Segment
+    from speechkit.transcript import TokenSpan as TokenSpan
     from speechkit.transcript import Transcript as Transcript
+    from speechkit.transcript import Word as Word
 
 # Imported on first use, so that `speechkit --help` and option errors do not wait for torch.
 _HOMES = {
     "BatchError": "errors",
     "BeamSearch": "search.beam",
+    "CTCModel": "models.frames",
+    "CTCSearch": "search.ctc",
+    "Cancelled": "errors",
     "Encoded": "scorers.interface",
     "Hypothesis": "transcript",
     "Options": "recognizer.options",
+    "PieceVocabulary": "text.pieces",
     "Recognizer": "recognizer.recognizer",
     "Sampler": "search.sampling",
     "ScorerInterface": "scorers.interface",
     "Segment": "transcript",
     "Selection": "scorers.interface",
     "SpeechkitError": "errors",
+    "TokenSpan": "transcript",
     "Transcript": "transcript",
+    "TransducerModel": "models.frames",
+    "TransducerSearch": "search.transducer",
+    "Word": "transcript",
+    "cancel_on": "cancellation",
     "load": "recognizer.loading",
 }
 __all__ = list(_HOMES)

@@ -25,6 +25,10 @@ class DecodingError(SpeechkitError):
     """A scorer gave scores that no search can use."""
 
 
+class Cancelled(SpeechkitError):
+    """Another thread stopped the call."""
+
+
 class BatchError(AudioError):
     """Some items of a list were unreadable. `results` has each item's transcript or error, in order."""
 

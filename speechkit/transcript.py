@@ -1,8 +1,28 @@
 """What searches and recognisers return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Seconds = float
+
+
+@dataclass(frozen=True, slots=True)
+class TokenSpan:
+    """When a token was heard, and how surely."""
+
+    start: Seconds
+    duration: Seconds
+    """0 for an RNN-T token, and for a TDT token that leaves the search on its frame."""
+    confidence: float
+    """The model's own probability of the token among all labels; scorers have no part in it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Word:
+    text: str
+    """With the punctuation that touches it."""
+    start: Seconds
+    end: Seconds
+    confidence: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +43,8 @@ class Hypothesis:
     """Each scorer's share per token, and then of the end unless the hypothesis was cut off."""
     cut_off: bool = False
     """The search stopped it before it chose to end."""
+    spans: list[TokenSpan] = field(default_factory=list)
+    """One a token, from CTC and transducer searches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +54,9 @@ class Segment:
     start: Seconds
     end: Seconds
     text: str
-    temperature: float
+    temperature: float = 0.0
     """The temperature at which its window was decoded."""
-    looped: bool
+    looped: bool = False
     """Its window repeated itself at every temperature, so the text is suspect."""
 
 
@@ -44,6 +66,8 @@ class Transcript:
 
     nbest: list[Hypothesis]
     """Best first, and never empty. Audio decoded in several windows has one entry."""
+    words: list[Word]
+    """Of the best hypothesis, from CTC and transducer models."""
     segments: list[Segment]
     duration: Seconds
     language: str | None

@@ -9,6 +9,9 @@ import speechkit
 from speechkit.audio.reading import read_audio
 
 ROOT = Path(__file__).parent.parent
+NEMO = ROOT / "tests" / "data" / "nemo"
+TDT, PARAKEET_CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
+WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +46,16 @@ def whisper():
 @pytest.fixture(scope="session")
 def exact(whisper):
     return whisper(precision="fp32", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def wav2vec2():
+    return speechkit.load(WAV2VEC2, precision="fp32", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def parakeet(data):
+    return speechkit.load(TDT)
 
 
 @pytest.fixture(scope="session")

@@ -112,3 +112,8 @@ def plain_shrink(rule, utterance, beam, margin, max_len):
 
 def mean(hypothesis):
     return hypothesis[0] / len(hypothesis[1])
+
+
+def sentence_score(rule, utterance, tokens, eos):
+    steps = (*tokens, eos)
+    return sum(rule(utterance, steps[:i])[token] for i, token in enumerate(steps))

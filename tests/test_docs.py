@@ -17,7 +17,7 @@ def test_the_examples_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     names = {}
     exec("\n".join(EXAMPLE.findall(page.read_text())), names)
-    assert "captain" in names["t"].text
+    assert "captain" in names["t"].text.lower()
 
 
 def test_every_option_is_documented():

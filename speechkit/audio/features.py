@@ -1,4 +1,4 @@
-"""Spectra and Whisper's log-mel features, always in fp32."""
+"""Spectra and log-mel features, always in fp32."""
 
 import math
 
@@ -37,3 +37,31 @@ def whisper_features(samples: Tensor, filters: Tensor, frames: int) -> Tensor:
     mel = power_spectrum(padded)[:frames] @ filters
     log_mel = F.pad(mel, (0, 0, 0, frames - len(mel))).clamp(min=1e-10).log10()
     return (log_mel.maximum(log_mel.max() - 8) + 4) / 4
+
+
+class NormalisedLogMel:
+    """NeMo's features: pre-emphasis, log-mel, and each band normalised over the utterance."""
+
+    def __init__(
+        self, bands: int, fft_size: int, window_size: int, hop: int, preemphasis: float, device: torch.device
+    ) -> None:
+        self.fft_size, self.hop, self.preemphasis = fft_size, hop, preemphasis
+        self.window = torch.hann_window(window_size, periodic=False, device=device)
+        self.filters = mel_filters(bands, fft_size).to(device)
+
+    def __call__(self, samples: Tensor) -> Tensor:
+        """[n] -> [n // hop, bands], and at least the two frames that a deviation needs."""
+        samples = F.pad(samples, (0, max(0, 2 * self.hop - len(samples))))
+        samples = samples - self.preemphasis * F.pad(samples[:-1], (1, 0))
+        spectrum = torch.stft(
+            samples,
+            self.fft_size,
+            self.hop,
+            len(self.window),
+            self.window,
+            pad_mode="constant",
+            return_complex=True,
+        ).T[: len(samples) // self.hop]
+        log_mel = ((spectrum.real.square() + spectrum.imag.square()) @ self.filters).add_(2**-24).log_()
+        log_mel -= log_mel.mean(0)
+        return log_mel / (log_mel.square().sum(0).div_(len(log_mel) - 1).sqrt_() + 1e-5)

@@ -18,8 +18,8 @@ from speechkit.recognizer.options import OPTION_NAMES, Options
 _FORMATS = ("text", "jsonl")
 _EPILOG = f"""\
 options, written key=value:
-  model={Options.model}   a hub id or a folder
-  format=text                  or jsonl, with scores, segments and n-best lists
+  model={Options.model}   a hub id, a folder or a .nemo file
+  format=text                  or jsonl, with scores, words, segments and n-best lists
   language=de                  detected when unset
   task=transcribe              or translate, into English
   prompt="Names, spelling."    text that seems to come before the audio

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -21,15 +21,36 @@ class Checkpoint:
         self.name = name
         self._folder = Path(name).expanduser()
         self._commit: str | None = None
-        if self._folder.is_file() or (not self._folder.is_dir() and name.startswith(("/", ".", "~"))):
-            raise self.error("not a folder")
-        self.config = self.json("config.json")
-        if not self.config:
+        if self._folder.is_file():
+            raise self.error("not a folder, nor a .nemo archive")
+        if not self._folder.is_dir() and (name.startswith(("/", ".", "~")) or name.endswith(".nemo")):
+            raise self.error("not a folder, and no such file")
+
+    @property
+    def location(self) -> str:
+        """The folder or the hub id, for another library to load."""
+        return str(self._folder) if self._folder.is_dir() else self.name
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        if config := self.json("config.json"):
+            return config
+        raise self.error(
+            "the folder has no config.json"
+            if self._folder.is_dir()
+            else "no such folder, and no such model on the hub or, when offline, in its cache"
+        )
+
+    def stored_settings(self, model_type: str, version: int, description: str) -> dict[str, Any]:
+        """The config of a folder that speechkit itself wrote, once its kind and format are checked."""
+        settings = dict(self.config)
+        if settings.pop("model_type", None) != model_type:
+            raise self.error(f"it is not {description} that speechkit saved")
+        if (found := settings.pop("format_version", None)) != version:
             raise self.error(
-                "the folder has no config.json"
-                if self._folder.is_dir()
-                else "no such folder, and no such model on the hub or, when offline, in its cache"
+                f"its format version is {found}, and this release reads {version}; upgrade speechkit"
             )
+        return settings
 
     def error(self, cause: str) -> ModelError:
         return ModelError(f"model {self.name!r}: {cause}")
@@ -53,12 +74,20 @@ class Checkpoint:
         self._commit = self._commit or path.parent.name
         return path
 
-    def json(self, filename: str) -> dict[str, Any]:
-        """The file's contents, or nothing if the checkpoint has no such file."""
+    def read(self, filename: str) -> bytes | None:
+        """The file's contents, or None if the checkpoint has no such file."""
         path = self.file(filename)
         try:
-            return dict(json.loads(path.read_bytes())) if path else {}
-        except (ValueError, TypeError, OSError) as error:
+            return path.read_bytes() if path else None
+        except OSError as error:
+            raise self.error(f"cannot read {filename}: {error.strerror}") from error
+
+    def json(self, filename: str) -> dict[str, Any]:
+        """The file's contents, or nothing if the checkpoint has no such file."""
+        contents = self.read(filename)
+        try:
+            return {} if contents is None else dict(json.loads(contents))
+        except (ValueError, TypeError) as error:
             raise self.error(f"cannot read {filename} as a JSON object: {error}") from error
 
     def __contains__(self, key: str) -> bool:
@@ -74,19 +103,24 @@ class Checkpoint:
     def _readers(self) -> dict[str, Callable[[], Tensor]]:
         readers: dict[str, Callable[[], Tensor]] = {}
         for path in self._weight_files():
+            if path.suffix != ".safetensors":
+                readers |= {key: tensor.detach for key, tensor in self._unpickle(path, path.name).items()}
+                continue
             try:
-                if path.suffix == ".safetensors":
-                    with safe_open(path, "pt") as file:
-                        keys = file.keys()
-                    readers |= {key: partial(_read_tensor, path, key) for key in keys}
-                else:
-                    tensors = torch.load(path, map_location="cpu", weights_only=True)
-                    readers |= {key: tensor.detach for key, tensor in tensors.items()}
-            except pickle.UnpicklingError as error:
-                raise self.error(f"{path.name} is corrupt, or holds more than tensors") from error
-            except (SafetensorError, RuntimeError, EOFError, OSError) as error:
+                with safe_open(path, "pt") as file:
+                    keys = file.keys()
+            except (SafetensorError, OSError) as error:
                 raise self.error(f"cannot read {path.name}: {first_line(error)}") from error
+            readers |= {key: partial(_read_tensor, path, key) for key in keys}
         return readers
+
+    def _unpickle(self, file: Path | IO[bytes], filename: str) -> dict[str, Tensor]:
+        try:
+            return dict(torch.load(file, map_location="cpu", weights_only=True))
+        except pickle.UnpicklingError as error:
+            raise self.error(f"{filename} is corrupt, or holds more than tensors") from error
+        except (RuntimeError, EOFError, OSError) as error:
+            raise self.error(f"cannot read {filename}: {first_line(error)}") from error
 
     def _weight_files(self) -> list[Path]:
         for whole in ("model.safetensors", "pytorch_model.bin"):

@@ -28,8 +28,22 @@ class Weights:
     def placed(self, name: str) -> Tensor:
         return self.backend.place(self[name])
 
-    def linear(self, activation: Activation = "none") -> Layer:
-        return self.backend.linear(self["weight"], self["bias"], activation)
+    @property
+    def floating(self) -> Self:
+        """These weights, for layers that int8 would not speed up or would harm."""
+        return replace(self, backend=self.backend.floating)
+
+    def affine(self) -> tuple[Tensor, Tensor]:
+        """The weight as a matrix [out, in], and the bias, which is zeros where the layer has none."""
+        weight = self["weight"].flatten(1)
+        return weight, self["bias"] if f"{self.prefix}bias" in self.checkpoint else weight.new_zeros(
+            len(weight)
+        )
+
+    def linear(self, activation: Activation = "none", scale: float = 1.0) -> Layer:
+        """A linear layer or a pointwise convolution, times `scale` before the activation."""
+        weight, bias = self.affine() if scale == 1 else (part * scale for part in self.affine())
+        return self.backend.linear(weight, bias if bias.any() else None, activation)
 
     def layer_norm(self) -> Layer:
         return LayerNorm(self.placed("weight"), self.placed("bias"))

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from speechkit.nn import onednn
 
+_FEW_SCORES = 400 * 400  # a head's; below it, one call for all heads is faster than a call each
+
 
 def mask_to_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf).to(dtype)
@@ -27,7 +29,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = 
 
 def attend_sequences(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
     """Many queries [B, Q, H, D] over keys and values [B, T, H, D] with `bias` [B, T] -> [B, Q, H * D]."""
-    if not onednn.serves(queries):
+    if not onednn.serves(queries) or queries.shape[1] * keys.shape[1] < _FEW_SCORES:
         queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
         mask = None if bias is None else bias[:, None, None]
         return attend(queries, keys, values, mask).transpose(1, 2).flatten(2)

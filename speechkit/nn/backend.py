@@ -1,6 +1,6 @@
 """Where a model runs, and in which number format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -42,6 +42,11 @@ class Backend:
         if self.precision == "int8":
             return torch.bfloat16 if onednn.has_native_bf16() else torch.float32
         return _DTYPES[self.precision]
+
+    @property
+    def floating(self) -> Self:
+        """The same, but with linear layers in `dtype` where they would be in int8."""
+        return replace(self, precision=next(name for name, dtype in _DTYPES.items() if dtype == self.dtype))
 
     def place(self, tensor: Tensor) -> Tensor:
         # Always a copy: a view would keep the whole checkpoint file mapped.

@@ -1,6 +1,7 @@
 """Inference layers built straight from a checkpoint's tensors."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,12 @@ from speechkit.nn.onednn import Activation
 
 Layer = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[Activation, Layer] = {"none": lambda x: x, "gelu": F.gelu}
+_ACTIVATIONS: dict[Activation, Layer] = {
+    "none": lambda x: x,
+    "gelu": F.gelu,
+    "relu": F.relu_,
+    "swish": partial(F.silu, inplace=True),
+}
 
 
 class Linear(nn.Module):
@@ -45,14 +51,36 @@ class Int8Linear(nn.Module):
         self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
+        # Magnitudes order as their bits do, and integers compare several times faster.
+        magnitudes = x.abs()
+        bits = magnitudes.view(torch.int16 if x.itemsize == 2 else torch.int32)
         # 126 leaves room for the rounding of the scale itself.
-        row_scales = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12).div_(126)
-        rounded = (x / row_scales).round_().to(torch.int8)
+        row_scales = bits.amax(-1, keepdim=True).view(x.dtype).clamp_(min=1e-12).div_(126)
+        rounded = torch.div(x, row_scales, out=magnitudes).round_().to(torch.int8)
         out = onednn.int8_linear(rounded, self.weight, self.scales, self.zeros, x.dtype)
         out = (
             out.mul_(row_scales) if self.bias is None else torch.addcmul(self.bias, out, row_scales, out=out)
         )
         return _ACTIVATIONS[self.activation](out)
+
+
+def spare_rows(rows: int) -> int:
+    """What it takes to round `rows` up to three binary digits."""
+    return -rows % (1 << max(0, rows.bit_length() - 3))
+
+
+def in_few_shapes(layer: Layer) -> Layer:
+    """`layer` for inputs [N, D] whose N changes at every step: it runs on N rounded up.
+
+    oneDNN builds a kernel for each new shape, which takes as long as 50 rows do.
+    """
+
+    def padded(x: Tensor) -> Tensor:
+        rows = x.shape[0]
+        spare = spare_rows(rows)
+        return layer(F.pad(x, (0, 0, 0, spare)))[:rows] if spare else layer(x)
+
+    return padded
 
 
 class LayerNorm(nn.Module):

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-Activation = Literal["none", "gelu"]
+Activation = Literal["none", "gelu", "relu", "swish"]
 
 # oneDNN and PyTorch each keep a kernel of about 0.5 MB a shape, 1024 by default. Clips of many lengths fill
 # that, and a kernel takes only 0.3 ms to build again. Both read their limit on first use.
@@ -17,7 +17,13 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
 
 @cache
 def _supports(dtype: torch.dtype) -> bool:
-    operators = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
+    operators = (
+        "_reorder_linear_weight",
+        "_linear_pointwise",
+        "_reorder_convolution_weight",
+        "_convolution_pointwise",
+        "_is_mkldnn_bf16_supported",
+    )
     if not all(hasattr(torch.ops.mkldnn, name) for name in operators):
         return False
     # ARM builds ship the operators too, with other kernels behind them that were never tried here.
@@ -46,9 +52,32 @@ def pack(weight: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Tensor:
     """activation(x @ weight.T + bias) in one kernel, with a packed or a plain weight."""
-    algorithm = "none" if activation == "gelu" else ""  # "none" is the exact GELU
-    out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], algorithm)
+    out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, *_post_op(activation))
     return out
+
+
+def pack_convolution(weight: Tensor, stride: int, groups: int) -> Tensor:
+    """A `Conv1d`'s weight in the layout that `convolve` reads fastest."""
+    shape = [1, weight.shape[1] * groups, 1, 1024]
+    packed: Tensor = torch.ops.mkldnn._reorder_convolution_weight(
+        weight[:, :, None], [0, 0], [1, stride], [1, 1], groups, shape
+    )
+    return packed
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, groups: int, activation: Activation
+) -> Tensor:
+    """An unpadded convolution over the frames of `x` [B, T, C], and its activation, in one kernel."""
+    image = x.contiguous()[:, None].permute(0, 3, 1, 2)
+    out: Tensor = torch.ops.mkldnn._convolution_pointwise.default(
+        image, weight, bias, [0, 0], [1, stride], [1, 1], groups, *_post_op(activation)
+    )
+    return out[:, :, 0].mT
+
+
+def _post_op(activation: Activation) -> tuple[str, list[float], str]:
+    return activation, [], "none" if activation == "gelu" else ""  # "none" is the exact GELU
 
 
 def has_int8() -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from pathlib import Path
@@ -16,16 +16,24 @@ from speechkit.text.languages import language_code
 
 FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 MAX_BEAM_SIZE = 1000
-TEXT_OPTIONS = ("model", "prompt")
+TEXT_OPTIONS = ("model", "predictor", "prompt")
 """Taken as typed: neither interpolated nor split at commas."""
-LOADING_OPTIONS = ("model", "device", "precision", "padding_stride", "threads")
+LOADING_OPTIONS = ("model", "head", "predictor", "device", "precision", "padding_stride", "threads")
 """Fixed once a model is loaded."""
+WHISPER_OPTIONS = (
+    *("padding_stride", "finish", "patience", "best_of", "task", "prompt", "suppress_tokens", "filters"),
+    *("sample_len", "min_len", "min_len_ratio", "max_len_ratio"),
+)
+CTC_OPTIONS = ("skip_threshold",)
+TRANSDUCER_OPTIONS = ("predictor", "max_symbols", "ignore_durations")
+FRAME_OPTIONS = ("head", *CTC_OPTIONS, *TRANSDUCER_OPTIONS)
 
 _OBJECT_OPTIONS = ("scorers", "filters")
 _CHOICES = {
     "task": ("transcribe", "translate"),
     "precision": ("auto", "fp32", "bf16", "fp16", "int8"),
     "finish": ("refill", "shrink"),
+    "head": ("transducer", "ctc"),
 }
 _RANGES = {
     "beam_size": (1, MAX_BEAM_SIZE),
@@ -38,6 +46,8 @@ _RANGES = {
     "max_len_ratio": (0, math.inf),
     "batch_size": (1, math.inf),
     "padding_stride": (1, 16),
+    "max_symbols": (1, 100),
+    "skip_threshold": (0.5, 1),
     "threads": (1, 1024),
 }
 _WHISPER_SIZES = ("tiny", "base", "small", "medium", "large", "large-v2", "large-v3", "large-v3-turbo")
@@ -48,6 +58,8 @@ class Options:
     """Every option of `speechkit.load`, with its default. docs/options.md explains each."""
 
     model: str = "openai/whisper-small"
+    head: str | None = None
+    predictor: str | None = None
     device: str = "auto"
     precision: str = "auto"
     padding_stride: int | None = None
@@ -63,6 +75,10 @@ class Options:
     best_of: int | None = None
     seed: int = 0
 
+    max_symbols: int | None = None
+    ignore_durations: bool = False
+    skip_threshold: float = 0.999
+
     sample_len: int | None = None
     min_len: int = 0
     min_len_ratio: float = 0.0
@@ -76,7 +92,7 @@ class Options:
     suppress_blank: bool = True
     suppress_tokens: list[int] = field(default_factory=lambda: [-1])
 
-    weights: dict[str, float] = field(default_factory=lambda: {"decoder": 1.0, "length": 0.0})
+    weights: dict[str, float] = field(default_factory=dict)
     scorers: dict[str, Any] = field(default_factory=dict)
     filters: dict[str, Any] = field(default_factory=dict)
 
@@ -91,6 +107,24 @@ class Options:
         for problem in options._problems():
             raise OptionError(problem)
         return options
+
+    def refuse(self, names: Iterable[str], model: str) -> None:
+        """Raises if any of these options, which mean nothing to `model`, is not at its default."""
+        for name in names:
+            if getattr(self, name) != getattr(_DEFAULTS, name):
+                raise OptionError(f"{name} does not apply to the {model}")
+
+    def weighing(self, own_name: str) -> Self:
+        """A copy with the weight of every scorer, for a model whose own scores go by `own_name`."""
+        weights = {own_name: 1.0, "length": 0.0} | self.weights
+        for name, weight in weights.items():
+            if weight and name not in (own_name, "length", *self.scorers):
+                raise OptionError(f"weights.{name} belongs to no scorer; this model's is weights.{own_name}")
+        if own_name in self.scorers:
+            raise OptionError(f"scorers.{own_name}: that name belongs to a built-in scorer")
+        if weights[own_name] <= 0:
+            raise OptionError(f"weights.{own_name} must be above 0")
+        return replace(self, weights=weights)
 
     def _parse(self, name: str, value: Any) -> Any:
         if name not in OPTION_NAMES:
@@ -131,7 +165,7 @@ class Options:
         if self.model.removesuffix(".en") in _WHISPER_SIZES and not Path(self.model).is_dir():
             yield f"model {self.model!r} is not a folder; did you mean 'openai/whisper-{self.model}'?"
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in (*choices, None):
                 yield f"{name} must be one of {', '.join(choices)}; not {getattr(self, name)!r}"
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
@@ -160,24 +194,24 @@ class Options:
             yield f"min_len={self.min_len} exceeds sample_len={self.sample_len}"
 
     def _scorer_problems(self) -> Iterator[str]:
-        built_in = Options().weights
-        known = [*built_in, *self.scorers]
+        known = ["decoder", "ctc", "length", *self.scorers]
         for name, weight in self.weights.items():
             if name not in known:
                 yield f"weights.{name} belongs to no scorer{did_you_mean(name, known)}"
             if not math.isfinite(weight):
                 yield f"weights.{name} must be finite, not {weight}"
         for name in self.scorers:
-            if name in built_in:
+            if name in ("decoder", "length"):
                 yield f"scorers.{name}: that name belongs to a built-in scorer"
             if name not in self.weights:
                 yield f"scorers.{name} has no weight; set weights.{name}"
-        if self.weights["decoder"] <= 0:
+        if self.weights.get("decoder", 1) <= 0:
             yield "weights.decoder must be above 0"
 
 
 OPTION_NAMES = [option.name for option in fields(Options)]
-_SCHEMA = OmegaConf.structured(Options(weights={}))
+_DEFAULTS = Options()
+_SCHEMA = OmegaConf.structured(Options)
 
 
 def _plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from speechkit.text.vocabulary import Vocabulary
+from speechkit.transcript import Seconds
 
 State = TypeVar("State")
 Item = TypeVar("Item")
@@ -28,6 +29,7 @@ class Encoded:
     prompts: Sequence[Sequence[int]] | None = None  # tokens before the first choice; by default [sos]
     hotwords: Sequence[Sequence[str]] | None = None
     vocabulary: Vocabulary | None = None
+    frame_duration: Seconds = 1.0  # so that times count frames where it is not given
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -76,6 +78,8 @@ class ScorerInterface(ABC, Generic[State]):
 
     costly: bool = False
     """Whether to score only the candidates that the other scorers rank highest."""
+    bonus: bool = False
+    """Whether its scores are rewards, not log-probabilities that make every token cost something."""
 
     @abstractmethod
     def init_state(self, encoded: Encoded) -> State:

@@ -4,8 +4,9 @@ Axes: N rows, V tokens, C candidates a row, S scorers.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from speechkit.errors import DecodingError, OptionError, did_you_mean
 from speechkit.scorers.interface import Encoded, ScorerInterface, Selection
-from speechkit.search.pruning import best_columns
+from speechkit.search.pruning import best_columns, column_range
 
 States = dict[str, Any]
 
@@ -42,8 +43,8 @@ class Ensemble:
                 raise OptionError(f"the scorer {name!r} has no weight")
         self.scorers = {name: scorer for name, scorer in scorers.items() if weights[name]}
         self.weights = weights
-        if not self.scorers:
-            raise OptionError("a search needs a scorer whose weight is not 0")
+        self.weight_list = [float(weights[name]) for name in self.scorers]
+        self._costly = [name for name, scorer in self.scorers.items() if scorer.costly]
 
     def init_state(self, encoded: Encoded) -> States:
         return {name: scorer.init_state(encoded) for name, scorer in self.scorers.items()}
@@ -57,26 +58,72 @@ class Ensemble:
         Costly scorers see the `pre_beam` tokens that the others rank highest, and the end.
         """
         rows = len(may_end)
-        costly = [name for name, scorer in self.scorers.items() if scorer.costly]
+        costly = self._costly
         shares = {name: self._score(name, states, rows) for name in self.scorers if name not in costly}
         if pre_beam is None or all(share.shape[1] == 1 for share in shares.values()):
             shares |= {name: self._score(name, states, rows) for name in costly}
             costly = []
 
-        total = self._weigh(shares)
+        total = self._total(shares)
         if end >= total.shape[1]:
             raise DecodingError(f"the end token is {end}, but the scorers give {total.shape[1]} columns")
         total[:, end].masked_fill_(~may_end, -torch.inf)
-        shares = {name: share.expand_as(total) for name, share in shares.items()}
-        tokens = torch.arange(total.shape[1], device=total.device).expand_as(total)
-
         if costly and pre_beam is not None:
-            tokens = F.pad(best_columns(total, pre_beam), (0, 1), value=end)
-            total = total.gather(1, tokens)
-            total[:, -1].masked_fill_((tokens[:, :-1] == end).any(1), -torch.inf)  # listed twice
-            narrow = {name: self._score(name, states, rows, tokens).expand_as(total) for name in costly}
-            total += self._weigh(narrow)
-            shares = {name: share.gather(1, tokens) for name, share in shares.items()} | narrow
+            return self._narrow(states, total, shares, end, pre_beam)
+        return self._whole(total, shares)
+
+    def extend(self, states: States, acoustic: Tensor, blank: int, pre_beam: int | None) -> Proposal:
+        """Adds the scorers to the `acoustic` [N, V] scores of a frame, in every column but the blank's.
+
+        Costly scorers see the `pre_beam` tokens that the rest ranks highest.
+        """
+        rows, labels = acoustic.shape
+        wide = [name for name in self.scorers if pre_beam is None or name not in self._costly]
+        shares = {name: self._score(name, states, rows)[:, :labels] for name in wide}
+        total = acoustic
+        for name, share in shares.items():
+            if share.shape[1] not in (1, labels):
+                raise DecodingError(f"the scorer {name!r} gave {share.shape[1]} columns for {labels} labels")
+            total = total.add(share, alpha=self.weights[name])
+        if self._costly and pre_beam is not None:
+            total = total.index_fill(1, torch.full((1,), blank, device=total.device), -torch.inf)
+            proposal = self._narrow(states, total, shares, blank, pre_beam)
+            proposal.total[:, -1] = acoustic[:, blank]
+            return proposal
+        if shares:
+            total[:, blank] = acoustic[:, blank]
+        return self._whole(total, shares)
+
+    def score_end(self, states: States, rows: int, end: int, device: torch.device) -> Tensor:
+        """Each scorer's share [N, S] of ending the sentence now."""
+        shares = torch.empty(rows, len(self.scorers), device=device)
+        for share, (name, scorer) in zip(shares.T, self.scorers.items(), strict=True):
+            candidates = torch.full((rows, 1), end, device=device) if scorer.costly else None
+            scores = self._score(name, states, rows, candidates)
+            if 1 < scores.shape[1] <= end:
+                raise DecodingError(f"the end token is {end}, but {name!r} gives {scores.shape[1]} columns")
+            share.copy_(scores[:, min(end, scores.shape[1] - 1)])
+        return shares
+
+    def weigh(self, shares: Sequence[float]) -> float:
+        """The weighted sum of one token's S shares."""
+        return float(sum(map(mul, shares, self.weight_list)))
+
+    def _whole(self, total: Tensor, shares: Mapping[str, Tensor]) -> Proposal:
+        tokens = column_range(0, total.shape[1], total.device).expand_as(total)
+        return Proposal(tokens, total, [shares[name].expand_as(total) for name in self.scorers])
+
+    def _narrow(
+        self, states: States, total: Tensor, shares: Mapping[str, Tensor], kept: int, pre_beam: int
+    ) -> Proposal:
+        """Adds the costly scorers on the `pre_beam` best columns of `total`, and on `kept` as the last."""
+        tokens = F.pad(best_columns(total, pre_beam), (0, 1), value=kept)
+        shares = {name: share.expand_as(total).gather(1, tokens) for name, share in shares.items()}
+        total = total.gather(1, tokens)
+        total[:, :-1].masked_fill_(tokens[:, :-1] == kept, -torch.inf)  # listed twice
+        for name in self._costly:
+            shares[name] = self._score(name, states, len(total), tokens).expand_as(total)
+            total.add_(shares[name], alpha=self.weights[name])
         return Proposal(tokens, total, [shares[name] for name in self.scorers])
 
     def blame(self, proposal: Proposal) -> DecodingError:
@@ -100,7 +147,7 @@ class Ensemble:
             )
         return scores.float()
 
-    def _weigh(self, shares: Mapping[str, Tensor]) -> Tensor:
+    def _total(self, shares: Mapping[str, Tensor]) -> Tensor:
         widths = {name: share.shape[1] for name, share in shares.items()}
         if len(set(widths.values()) - {1}) > 1:
             raise DecodingError(f"the scorers disagree on the size of the vocabulary: {widths}")

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from speechkit.cancellation import check_cancelled
 from speechkit.errors import OptionError
 from speechkit.scorers.interface import Encoded, ScorerInterface, Selection
 from speechkit.search.ensemble import Ensemble, Proposal
+from speechkit.search.ranking import rank_score
 from speechkit.search.trail import ROOT, Trail
 from speechkit.transcript import Hypothesis
 
@@ -65,6 +67,8 @@ class LabelSearch:
 
     def __post_init__(self) -> None:
         self._ensemble = Ensemble(self.scorers, self.weights)
+        if not self._ensemble.scorers:
+            raise OptionError("a search needs a scorer whose weight is not 0")
         if self.nbest is not None and self.nbest < 1:
             raise OptionError(f"nbest must be at least 1, not {self.nbest}")
 
@@ -89,6 +93,7 @@ class LabelSearch:
         nodes = torch.full_like(scores, ROOT, dtype=torch.long)  # [B, K]
 
         for length in count(1):
+            check_cancelled()
             proposal = self._ensemble.propose(states, self.eos, min_lens < length, pre_beam)
             parents, columns = choose(proposal, scores, searching)  # [B, E]
             rows = parents + torch.arange(0, scores.numel(), scores.shape[1], device=scores.device)[:, None]
@@ -155,14 +160,13 @@ class LabelSearch:
         return True
 
     def _rank_score(self, tip: Tip) -> float:
-        if self.length_penalty is None:
-            return tip.score / max(1, tip.length)
-        return float(tip.score / ((5 + tip.length) / 6) ** self.length_penalty)
+        return rank_score(tip.score, tip.length, self.length_penalty)
 
     def _nbest(self, tips: list[Tip], trail: Trail, encoded: Encoded, size: int) -> list[Hypothesis]:
         distinct: dict[tuple[int, ...], Hypothesis] = {}
         for tip in sorted(tips, key=self._rank_score, reverse=True):
-            tokens, shares = trail.read(tip.node, list(self._ensemble.scorers))
+            tokens, values = trail.read(tip.node, len(self._ensemble.scorers))
+            shares = dict(zip(self._ensemble.scorers, values.T.tolist(), strict=True))
             tokens = tokens[:-1] if tip.ended else tokens
             hypothesis = Hypothesis(
                 text=encoded.vocabulary.decode(tokens) if encoded.vocabulary else "",

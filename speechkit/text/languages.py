@@ -1,5 +1,7 @@
 """The languages that Whisper knows."""
 
+import re
+
 from speechkit.errors import OptionError, did_you_mean
 
 # Each entry is a code, then its English names.
@@ -24,8 +26,13 @@ LANGUAGE_CODES = [entry[0] for entry in _ENTRIES]
 
 
 def language_code(language: str) -> str:
-    """The code for a code or an English name, in any letter case: "German" gives "de"."""
+    """The code for a code or an English name, in any letter case: "German" gives "de".
+
+    Other codes of three letters, such as MMS's "fra" or "cmn-script_simplified", are a model's to judge.
+    """
     name = language.strip().lower()
+    if name not in _CODES and re.fullmatch(r"[a-z]{3}(-[\w-]+)?", name):
+        return name
     if name not in _CODES:
         hint = did_you_mean(name, _CODES) or "; give a code such as 'en' or a name such as 'english'"
         raise OptionError(f"unknown language {language!r}{hint}")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import speechkit
-from speechkit.recognizer.whisper import WindowDecoder
+from speechkit.recognizer.whisper.decoder import WindowDecoder
 
 
 @pytest.fixture(scope="module")

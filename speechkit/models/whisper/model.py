@@ -31,10 +31,6 @@ class Whisper:
         self.backend = backend
         self.padding_stride = padding_stride
         config = checkpoint.config
-        if config.get("model_type") != "whisper":
-            raise checkpoint.error(
-                f"its architecture is {config.get('model_type')!r}; only Whisper is supported"
-            )
         if config.get("activation_function", "gelu") != "gelu" or config.get("scale_embedding"):
             raise checkpoint.error(
                 "only Whisper's own activation (gelu) and unscaled embeddings are supported"

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from speechkit.cancellation import check_cancelled
 from speechkit.models.weights import Weights
 from speechkit.models.whisper.padding import ThinnedEncoded
 from speechkit.nn.attention import attend_sequences
@@ -102,6 +103,7 @@ class WhisperEncoder(nn.Module):
         """[B, 2 * T, mel bands] -> [B, T, D], or only the frames that `thin_frames` kept."""
         x = self.blocks[0](self.stem(features.to(self.positions.dtype)) + self.positions, kept=kept)
         for block in self.blocks[1:]:
+            check_cancelled()
             x = block(x, bias)
         return self.norm(x)
 

@@ -9,27 +9,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from speechkit.audio.features import HOP
 from speechkit.audio.reading import SAMPLE_RATE
-from speechkit.audio.silence import find_pause, find_sound
-from speechkit.recognizer.fallback import Attempt
+from speechkit.audio.windows import Window, next_window
+from speechkit.recognizer.pipeline import distinct_texts, join_hypotheses
+from speechkit.recognizer.whisper.fallback import Attempt
 from speechkit.text.whisper import WhisperVocabulary
 from speechkit.transcript import Hypothesis, Seconds, Segment, Transcript
 
-_PAUSE_SEARCH = 4 * SAMPLE_RATE  # a window ends at the best pause this near its limit
-_LONGEST_LEAD = 2 * SAMPLE_RATE  # more silence than this before a window's first sound is skipped
-_KEPT_LEAD = SAMPLE_RATE // 2
 _SHORTEST_ADVANCE = SAMPLE_RATE
 _UNHEARD_SOUND = SAMPLE_RATE // 2  # this much after the last timestamp is decoded again
 _HOTTEST_PROMPT = 0.5  # text sampled above this temperature would mislead the next window
-
-
-class Window(NamedTuple):
-    samples: Tensor  # [n]
-    sound: Tensor  # [n // HOP + 1]
-
-    def sound_after(self, position: int) -> int:
-        return int(self.sound[position // HOP :].sum()) * HOP
 
 
 class _Span(NamedTuple):
@@ -68,20 +57,9 @@ class Recording:
 
     def next_window(self) -> Window | None:
         """The next stretch that holds sound."""
-        while self._position < len(self.samples):
-            samples = self.samples[self._position : self._position + self.window_size]
-            if self._position + len(samples) < len(self.samples):
-                earliest = max(len(samples) - _PAUSE_SEARCH, len(samples) // 2)
-                samples = samples[: earliest + find_pause(samples[earliest:])]
-            sound = find_sound(samples)
-            lead = int(sound.byte().argmax()) * HOP
-            if not sound.any():
-                self._position += len(samples)
-            elif self.is_long and lead > _LONGEST_LEAD:
-                self._position += lead - _KEPT_LEAD
-            else:
-                return Window(samples, sound)
-        return None
+        window = next_window(self.samples, self._position, self.window_size)
+        self._position = window.start if window else len(self.samples)
+        return window
 
     def accept(self, window: Window, heard: Attempt | None, remember_text: bool) -> None:
         """Takes what was heard in `window` (None for no speech), and moves past the part that it covers."""
@@ -142,11 +120,10 @@ class Recording:
         return kept, size
 
     def transcript(self, weights: Mapping[str, float], nbest: int | None) -> Transcript:
-        by_text: dict[str, Hypothesis] = {}  # token sequences that differ can spell one text
-        for hypothesis in self._nbest or [self._join(self._parts, weights)]:
-            by_text.setdefault(hypothesis.text, hypothesis)
+        text = self.vocabulary.decode([token for part in self._parts for token in part.tokens])
         return Transcript(
-            nbest=list(by_text.values())[:nbest],
+            nbest=distinct_texts(self._nbest or [join_hypotheses(self._parts, weights, text, None)], nbest),
+            words=[],
             segments=self._segments,
             duration=len(self.samples) / SAMPLE_RATE,
             language=self.language,
@@ -154,28 +131,8 @@ class Recording:
             timings=self.timings,
         )
 
-    def _join(self, parts: list[Hypothesis], weights: Mapping[str, float]) -> Hypothesis:
-        """One hypothesis from each window's. The scores of the windows' ends add up to that of its end."""
-        tokens = [token for part in parts for token in part.tokens]
-        shares = {
-            name: [share for part in parts for share in part.token_scores[name][: len(part.tokens)]]
-            + [sum((sum(part.token_scores[name][len(part.tokens) :]) for part in parts), 0.0)]
-            for name, weight in weights.items()
-            if weight
-        }
-        score = sum(weights[name] * sum(per_token) for name, per_token in shares.items())
-        return Hypothesis(
-            text=self.vocabulary.decode(tokens),
-            tokens=tokens,
-            score=score,
-            rank_score=score / (len(tokens) + 1),
-            scores={name: sum(per_token) for name, per_token in shares.items()},
-            token_scores=shares,
-            cut_off=any(part.cut_off for part in parts),
-        )
-
 
 def _shorten(hypothesis: Hypothesis, length: int) -> Hypothesis:
-    """The first `length` tokens and their shares, for `_join`, which adds up the totals anew."""
+    """The first `length` tokens and their shares, for `join_hypotheses`, which adds up the totals anew."""
     shares = {name: per_token[:length] for name, per_token in hypothesis.token_scores.items()}
     return replace(hypothesis, tokens=hypothesis.tokens[:length], token_scores=shares, cut_off=False)

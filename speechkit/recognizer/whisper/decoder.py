@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.audio.windows import Window
 from speechkit.errors import DecodingError, OptionError
 from speechkit.models.whisper.model import Whisper
 from speechkit.nn.cache import EncoderMemory
-from speechkit.recognizer.fallback import Attempt, best_attempt
 from speechkit.recognizer.options import Options
-from speechkit.recognizer.windows import Recording, Window
+from speechkit.recognizer.whisper.fallback import Attempt, best_attempt
+from speechkit.recognizer.whisper.windows import Recording
 from speechkit.scorers.attention import AttentionScorer
 from speechkit.scorers.filters import (
     LogitFilter,

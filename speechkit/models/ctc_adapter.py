@@ -1,0 +1,160 @@
+"""Any CTC model of transformers (wav2vec2, HuBERT, MMS), running on our linear layers.
+
+Axes: B utterances, T frames, C channels, V labels.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from torch.nn.utils.rnn import pad_sequence
+
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.cancellation import check_cancelled
+from speechkit.errors import first_line
+from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.frames import CTCModel
+from speechkit.models.tokenizer import check_language, read_vocabulary
+from speechkit.nn.attention import attend_sequences
+from speechkit.nn.backend import Backend
+from speechkit.nn.lanes import map_in_lanes
+from speechkit.nn.swapping import faster_layer
+
+_PROBE_SAMPLES = 10_240  # a whole number of frames at any usual rate
+_FEWEST_SAMPLES = 1600  # convolutions refuse less than their own span
+_PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat")  # no mask or bias
+_FUSABLE = (["conv", "activation"], ["intermediate_dense", "intermediate_act_fn"])
+
+
+class TransformersEncoder:
+    """Runs one utterance at a time, since many of these models take no mask and would normalise padding."""
+
+    def __init__(self, network: Any, extractor: Any, backend: Backend) -> None:
+        self._network, self._extractor = network, extractor
+        self._backend = replace(backend, device=torch.device("cpu"), precision="fp32")
+        for module in network.modules():
+            for name in list(getattr(module, "parametrizations", ())):  # weight norm, computed once
+                parametrize.remove_parametrizations(module, name)
+
+        # Some models hand a layer's weight to a function and never call it, so only called layers can change.
+        called: set[nn.Module] = set()
+        hooks = [
+            module.register_forward_pre_hook(lambda layer, _: called.add(layer))
+            for module in network.modules()
+        ]
+        with torch.no_grad():
+            shorter, longer = (len(self._logits(torch.zeros(n * _PROBE_SAMPLES))) for n in (1, 2))
+        for hook in hooks:
+            hook.remove()
+        self.frame_duration = _PROBE_SAMPLES / SAMPLE_RATE / (longer - shorter)
+
+        _swap_layers(network, called, backend)
+        self._backend = backend
+        for module in network.modules():
+            if isinstance(module, nn.ModuleList):
+                for layer in module:
+                    layer.register_forward_pre_hook(lambda *_: check_cancelled())
+
+    def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        logits = map_in_lanes(self._logits, waveforms, list(map(len, waveforms)), self._backend.device)
+        lengths = torch.tensor([len(frames) for frames in logits], device=self._backend.device)
+        return pad_sequence(logits, batch_first=True), lengths
+
+    def _logits(self, waveform: Tensor) -> Tensor:
+        """[T, V]"""
+        samples = nn.functional.pad(waveform, (0, max(0, _FEWEST_SAMPLES - len(waveform))))
+        inputs = self._extractor(samples.numpy(force=True), sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        if "attention_mask" in inputs and inputs["attention_mask"].all():
+            del inputs["attention_mask"]
+        inputs = inputs.to(device=self._backend.device, dtype=self._backend.dtype)
+        logits: Tensor = self._network(**inputs).logits[0]
+        return logits
+
+
+def _swap_layers(network: Any, called: set[nn.Module], backend: Backend) -> None:
+    """Moves `network` from fp32 on the CPU to `backend`."""
+    import transformers
+
+    for parent in list(network.modules()):
+        children = dict(parent.named_children())
+        for name, layer in children.items():
+            follower = _gelu_after(name, children)
+            if layer in called and (faster := faster_layer(layer, backend, "gelu" if follower else "none")):
+                setattr(parent, name, faster)
+                if follower:
+                    setattr(parent, follower, nn.Identity())
+    network.to(backend.device, backend.dtype)
+    if network.config.model_type in _PLAIN_ATTENTION:
+        transformers.AttentionInterface.register("speechkit", _attend)
+        network.set_attn_implementation("speechkit")
+
+
+def _gelu_after(name: str, children: dict[str, nn.Module]) -> str | None:
+    """The name of the exact GELU that takes this child's output at once, if there is one."""
+    names = [key for key in children if "dropout" not in key]
+    for layer, follower in _FUSABLE:
+        alone = names in ([layer, follower], [layer, follower, "output_dense"])
+        if name == layer and alone and type(children[follower]).__name__ == "GELUActivation":
+            return follower
+    return None
+
+
+def _attend(
+    module: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """[B, H, T, K] each -> [B, T, H, K], as transformers asks of an attention function."""
+    queries = queries * (options.get("scaling") or queries.shape[3] ** -0.5)
+    attended = attend_sequences(*(part.transpose(1, 2) for part in (queries, keys, values)))
+    return attended.unflatten(2, (queries.shape[1], -1)), None
+
+
+def load_transformers_ctc(checkpoint: Checkpoint, backend: Backend, language: str | None) -> CTCModel:
+    """`language` picks the adapter of a model that has one a language, as MMS does."""
+    import transformers
+
+    if checkpoint.config.get("adapter_attn_dim"):
+        language = language or checkpoint.json("tokenizer_config.json").get("target_lang")
+        check_language(checkpoint, language)
+    else:
+        language = None
+    options: dict[str, Any] = {"trust_remote_code": False}
+    try:
+        with _quiet(transformers.utils.logging):
+            extractor = transformers.AutoFeatureExtractor.from_pretrained(checkpoint.location, **options)
+            network, report = transformers.AutoModelForCTC.from_pretrained(
+                checkpoint.location, dtype=torch.float32, output_loading_info=True, **options
+            )
+            if language:
+                network.load_adapter(language)
+    except Exception as error:  # transformers raises many kinds
+        raise checkpoint.error(f"transformers cannot load it: {first_line(error)}") from error
+    if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
+        raise checkpoint.error(f"its weights lack {missing[0]}")
+    if extractor.sampling_rate != SAMPLE_RATE:
+        raise checkpoint.error(f"it takes audio at {extractor.sampling_rate} Hz; only 16000 is supported")
+    blank = network.config.pad_token_id
+    return CTCModel(
+        vocabulary=read_vocabulary(checkpoint, network.config.vocab_size, blank, language),
+        encoder=TransformersEncoder(network.eval().requires_grad_(False), extractor, backend),
+        blank=blank,
+        name=checkpoint.name,
+        device=backend.device,
+        language=language,
+    )
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

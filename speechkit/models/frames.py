@@ -1,0 +1,60 @@
+"""CTC and transducer models as their parts, any of which can be a researcher's own.
+
+Axes: B utterances, T frames, D features or labels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from speechkit.scorers.interface import Encoded
+from speechkit.search.transducer import Joint, Predictor
+from speechkit.text.pieces import PieceVocabulary
+from speechkit.transcript import Seconds
+
+
+class Encoder(Protocol):
+    @property
+    def frame_duration(self) -> Seconds:
+        """The time from one frame of output to the next."""
+
+    def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """B of [samples] at 16 kHz -> the output [B, T, D] and its lengths [B]."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameModel:
+    encoder: Encoder
+    vocabulary: PieceVocabulary
+    blank: int
+    name: str = "custom"
+    device: str | torch.device = "cpu"
+    """Where the encoder wants its waveforms."""
+    language: str | None = None
+    """The language that the model was loaded for, if it has to be told one."""
+
+    @torch.inference_mode()
+    def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
+        """Encodes 16 kHz `waveforms`, each whole."""
+        waveforms = [waveform.to(self.device) for waveform in waveforms]
+        output, lengths = self.encoder(waveforms)
+        return Encoded(
+            output, lengths, waveforms, vocabulary=self.vocabulary, frame_duration=self.encoder.frame_duration
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CTCModel(FrameModel):
+    """Its encoder gives each label's logit or log-probability."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransducerModel(FrameModel):
+    predictor: Predictor
+    joint: Joint
+    durations: Sequence[int] = ()
+    """Empty for RNN-T."""
+    max_symbols: int = 10

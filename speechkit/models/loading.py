@@ -1,0 +1,49 @@
+"""From a model's name to the model, whatever its family."""
+
+from pathlib import Path
+
+from speechkit.errors import OptionError
+from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.ctc_adapter import load_transformers_ctc
+from speechkit.models.frames import FrameModel
+from speechkit.models.parakeet import model as parakeet
+from speechkit.models.parakeet.nemo import NemoArchive
+from speechkit.nn.backend import Backend
+
+
+def open_checkpoint(name: str) -> Checkpoint:
+    """A .nemo file; or a folder or hub repository that holds transformers' files or one .nemo file."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() == ".nemo" and path.is_file():
+        return NemoArchive(name, path)
+    checkpoint = Checkpoint(name)
+    if "model_type" not in checkpoint.json("config.json"):
+        archives = list(path.glob("*.nemo")) if path.is_dir() else [checkpoint.file(f"{path.name}.nemo")]
+        if len(archives) == 1 and archives[0]:
+            return NemoArchive(name, archives[0])
+    return checkpoint
+
+
+def load_frame_model(
+    checkpoint: Checkpoint, backend: Backend, head: str | None = None, language: str | None = None
+) -> FrameModel:
+    """A CTC or transducer model. `head`, "ctc" or "transducer", picks one of a hybrid's."""
+    kind = checkpoint.config.get("model_type")
+    classes = checkpoint.config.get("architectures") or []
+    if kind not in parakeet.MODEL_TYPES and not any(name.endswith("ForCTC") for name in classes):
+        raise checkpoint.error(
+            f"its architecture is {kind!r}{''.join(f' ({name})' for name in classes[:1])}; "
+            "only Whisper, FastConformer and the CTC models of transformers are supported"
+        )
+    has_transducer = kind in ("parakeet_rnnt", "parakeet_tdt")
+    if head == "ctc" and has_transducer and "ctc_head.weight" not in checkpoint:
+        raise OptionError(f"head=ctc: model {checkpoint.name!r} has no CTC head")
+    if head == "transducer" and not has_transducer:
+        raise OptionError(f"head=transducer: model {checkpoint.name!r} is a CTC model")
+    if kind not in parakeet.MODEL_TYPES:
+        return load_transformers_ctc(checkpoint, backend, language)
+    try:
+        load = parakeet.load_transducer if has_transducer and head != "ctc" else parakeet.load_ctc
+        return load(checkpoint, backend)
+    except KeyError as error:
+        raise checkpoint.error(f"its config lacks {error}") from error

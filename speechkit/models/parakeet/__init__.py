@@ -1,0 +1,1 @@
+"""FastConformer models, from transformers' format or from NeMo's."""

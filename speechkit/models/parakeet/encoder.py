@@ -1,0 +1,105 @@
+"""The FastConformer encoder, from samples to frames.
+
+Axes: B utterances, T frames, F mel bands, C channels, D features.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from math import ceil
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from speechkit.audio.features import NormalisedLogMel
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.cancellation import check_cancelled
+from speechkit.models.parakeet.conformer import ConformerBlock
+from speechkit.models.weights import Weights
+from speechkit.nn.lanes import lane_count, map_in_lanes
+from speechkit.nn.layers import Layer
+from speechkit.nn.packing import Packing
+
+_CPU_FRAMES = 640  # enough to keep the matrix products efficient, and their activations in the cache
+_FEWEST_LANE_FRAMES = 128  # each lane reads all the weights, which fewer frames do not repay
+
+
+class FastConformer:
+    """`config` is transformers' `encoder_config`. `head` is applied to each frame of the output."""
+
+    def __init__(
+        self, weights: Weights, config: dict[str, Any], features: NormalisedLogMel, head: Layer = lambda x: x
+    ) -> None:
+        self.features = features
+        self.head = head
+        factor = config.get("subsampling_factor", 8)
+        self.frame_duration = factor * features.hop / SAMPLE_RATE
+        scale = config["hidden_size"] ** 0.5 if config.get("scale_input", True) else 1.0
+        self.subsampling = Subsampling(weights / "subsampling", factor, scale)
+        self.blocks = [
+            ConformerBlock(weights / f"layers.{index}", config["num_attention_heads"])
+            for index in range(config["num_hidden_layers"])
+        ]
+
+    def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        device = self.features.filters.device
+        parts = self._share_out(waveforms) if device.type == "cpu" else [list(range(len(waveforms)))]
+        inputs = [[waveforms[index] for index in part] for part in parts]
+        encoded = map_in_lanes(self._encode, inputs, [sum(map(len, part)) for part in inputs], device)
+        by_index = dict(zip(chain(*parts), chain(*encoded), strict=True))
+        outputs = [by_index[index] for index in range(len(waveforms))]
+        return pad_sequence(outputs, batch_first=True), torch.tensor(list(map(len, outputs)), device=device)
+
+    def _encode(self, waveforms: Sequence[Tensor]) -> list[Tensor]:
+        inputs = []
+        for waveform in waveforms:
+            check_cancelled()
+            inputs.append(self.subsampling(self.features(waveform)))
+        packing = Packing([len(frames) for frames in inputs], inputs[0].device)
+        x = self.subsampling.projection(packing.pack(inputs))
+        for block in self.blocks:
+            check_cancelled()
+            x = block(x, packing)
+        return packing.unpack(self.head(x))
+
+    def _share_out(self, waveforms: Sequence[Tensor]) -> list[list[int]]:
+        """The utterances in parts of about equal length, as many for each lane."""
+        frames = sum(map(len, waveforms)) / SAMPLE_RATE / self.frame_duration
+        lanes = lane_count(torch.device("cpu"))
+        lanes = lanes if frames >= lanes * _FEWEST_LANE_FRAMES else 1
+        parts: list[list[int]] = [[] for _ in range(lanes * max(1, ceil(frames / lanes / _CPU_FRAMES)))]
+        for index in sorted(range(len(waveforms)), key=lambda index: -len(waveforms[index])):
+            min(parts, key=lambda part: sum(len(waveforms[held]) for held in part)).append(index)
+        return [part for part in parts if part]
+
+
+class Subsampling:
+    """Halves time and frequency with a full convolution, and then with depthwise separable ones."""
+
+    def __init__(self, weights: Weights, factor: int, scale: float) -> None:
+        floating = weights.floating
+        self.dtype = weights.backend.dtype
+        self.first = (floating / "layers.0").linear("relu")
+        self.later = [
+            (
+                weights.placed(f"layers.{index}.weight"),
+                weights.placed(f"layers.{index}.bias"),
+                (floating / f"layers.{index + 1}").linear("relu"),
+            )
+            for index in range(2, 3 * (factor.bit_length() - 2), 3)
+        ]
+        weight, bias = (weights / "linear").affine()
+        # The checkpoint's inputs run channel by channel, and ours band by band.
+        weight = weight.unflatten(1, (len(self.later[0][0]), -1)).mT.flatten(1)
+        self.projection = floating.backend.linear(weight * scale, bias * scale)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """One utterance's [T, F] -> [T / factor, F / factor * C], for `projection`."""
+        patches = F.pad(features.to(self.dtype), (1, 1, 1, 1)).unfold(0, 3, 2).unfold(1, 3, 2)
+        x = self.first(patches.flatten(2))  # [T / 2, F / 2, C]
+        for taps, bias, mix in self.later:
+            image = F.conv2d(x[None].permute(0, 3, 1, 2), taps, bias, stride=2, padding=1, groups=len(taps))
+            x = mix(image[0].permute(1, 2, 0))
+        return x.flatten(1)

@@ -1,0 +1,83 @@
+"""A Parakeet checkpoint, or one of its kin, as a CTC or transducer model."""
+
+from dataclasses import replace
+from typing import Any
+
+from speechkit.audio.features import NormalisedLogMel
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.frames import CTCModel, TransducerModel
+from speechkit.models.parakeet.encoder import FastConformer
+from speechkit.models.tokenizer import read_vocabulary
+from speechkit.models.transducer.joint import ACTIVATIONS, AdditiveJoint
+from speechkit.models.transducer.lstm import LSTMPredictor
+from speechkit.models.weights import Weights
+from speechkit.nn.backend import Backend
+from speechkit.nn.layers import Layer, in_few_shapes
+
+MODEL_TYPES = ("parakeet_ctc", "parakeet_rnnt", "parakeet_tdt")
+
+_FIXED_SETTINGS = {
+    "model_type": "parakeet_encoder",
+    "hidden_act": "silu",
+    "subsampler_hidden_act": "relu",
+    "subsampling_conv_kernel_size": 3,
+    "subsampling_conv_stride": 2,
+    "sampling_rate": SAMPLE_RATE,
+}
+
+
+def load_ctc(checkpoint: Checkpoint, backend: Backend) -> CTCModel:
+    weights, labels = Weights(checkpoint, backend), checkpoint.config["vocab_size"]
+    blank = checkpoint.config.get("pad_token_id", labels - 1)
+    vocabulary = read_vocabulary(checkpoint, labels, blank)
+    # The head is small, and in half precision its logits would tie.
+    head = (replace(weights, backend=replace(backend, precision="fp32")) / "ctc_head").linear()
+    encoder = _load_encoder(weights, lambda x: head(x.float()))
+    return CTCModel(
+        encoder=encoder, vocabulary=vocabulary, blank=blank, name=checkpoint.name, device=backend.device
+    )
+
+
+def load_transducer(checkpoint: Checkpoint, backend: Backend) -> TransducerModel:
+    weights, config = Weights(checkpoint, backend), checkpoint.config
+    activation = config.get("hidden_act", "relu")
+    if activation not in ACTIVATIONS:
+        raise checkpoint.error(f"a joint with the activation {activation!r} is not supported")
+    floating = weights.floating  # a step has too few rows to gain from int8
+    return TransducerModel(
+        vocabulary=read_vocabulary(checkpoint, config["vocab_size"], config["blank_token_id"]),
+        predictor=LSTMPredictor(floating / "decoder", config["num_decoder_layers"]),
+        joint=AdditiveJoint(
+            (floating / "encoder_projector").linear(),
+            ACTIVATIONS[activation],
+            in_few_shapes((floating / "joint.head").linear()),
+            backend.dtype,
+        ),
+        encoder=_load_encoder(weights, lambda x: x),
+        blank=config["blank_token_id"],
+        durations=tuple(config.get("durations") or ()),
+        max_symbols=config.get("max_symbols_per_step") or TransducerModel.max_symbols,
+        name=checkpoint.name,
+        device=backend.device,
+    )
+
+
+def _load_encoder(weights: Weights, head: Layer) -> FastConformer:
+    checkpoint = weights.checkpoint
+    config: dict[str, Any] = checkpoint.config["encoder_config"]
+    audio = checkpoint.json("processor_config.json").get("feature_extractor") or checkpoint.json(
+        "preprocessor_config.json"
+    )
+    for name, supported in (_FIXED_SETTINGS | {"num_key_value_heads": config["num_attention_heads"]}).items():
+        if (value := (config | audio).get(name, supported)) != supported:
+            raise checkpoint.error(f"a FastConformer with {name}={value!r} is not supported")
+    features = NormalisedLogMel(
+        bands=config["num_mel_bins"],
+        fft_size=audio.get("n_fft", 512),
+        window_size=audio.get("win_length", 400),
+        hop=audio.get("hop_length", 160),
+        preemphasis=audio.get("preemphasis", 0.97) or 0.0,
+        device=weights.backend.device,
+    )
+    return FastConformer(weights / "encoder", config, features, head)

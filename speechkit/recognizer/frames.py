@@ -1,0 +1,160 @@
+"""Recordings through a CTC or transducer model. Their windows are independent, so any share a batch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.audio.windows import Window, next_window
+from speechkit.cancellation import check_cancelled
+from speechkit.errors import DecodingError, OptionError
+from speechkit.models.frames import FrameModel, TransducerModel
+from speechkit.recognizer.options import CTC_OPTIONS, TRANSDUCER_OPTIONS, WHISPER_OPTIONS, Options
+from speechkit.recognizer.pipeline import Clip, ProgressCallback, distinct_texts, free_memory, join_hypotheses
+from speechkit.scorers.length import LengthBonus
+from speechkit.search.ctc import CTCSearch
+from speechkit.search.transducer import TransducerSearch
+from speechkit.text.words import group_words
+from speechkit.transcript import Hypothesis, Seconds, Segment, TokenSpan, Transcript
+
+_WINDOW = 40 * SAMPLE_RATE
+_BATCH_SIZE = 32
+_BATCH_SAMPLES = 480 * SAMPLE_RATE  # padding included
+_BYTES_A_SAMPLE = 200  # of an encoder's activations, about
+_MAX_ROWS = 4096  # hypotheses of all utterances of a batch
+_FUSION_BEAM = 16
+
+
+@dataclass
+class _Piece:
+    """A window of a recording, and what was heard in it."""
+
+    window: Window
+    share: float  # of its recording
+    nbest: list[Hypothesis] = field(default_factory=list)
+    timings: dict[str, Seconds] = field(default_factory=dict)
+
+
+class FramePipeline:
+    def __init__(self, model: FrameModel, options: Options) -> None:
+        self.model = model
+        is_transducer = isinstance(model, TransducerModel)
+        kind = f"{'transducer' if is_transducer else 'CTC'} model {model.name!r}"
+        options.refuse((*WHISPER_OPTIONS, *(CTC_OPTIONS if is_transducer else TRANSDUCER_OPTIONS)), kind)
+        if any(options.temperature or ()):
+            raise OptionError(f"temperature does not apply to the {kind}, which does not sample")
+        if model.language and options.language not in (None, model.language):
+            raise OptionError(f"language cannot change in a call for the {kind}; give it to speechkit.load")
+        self.options = options.weighing((TransducerSearch if is_transducer else CTCSearch).acoustic_name)
+        self.search = self._make_search()
+        self.batch_size = options.batch_size or min(_BATCH_SIZE, _MAX_ROWS // (self.search.beam_size or 1))
+
+    def _make_search(self) -> CTCSearch | TransducerSearch:
+        model, options = self.model, self.options
+        shared: dict[str, Any] = {
+            "blank": model.blank,
+            "beam_size": options.beam_size,
+            "scorers": {"length": LengthBonus(), **options.scorers},
+            "weights": options.weights,
+            "length_penalty": options.length_penalty or 0.0,
+        }
+        if not isinstance(model, TransducerModel):
+            # A best path has nothing for a scorer to choose between.
+            fuses = sum(map(bool, options.weights.values())) > 1
+            shared["beam_size"] = options.beam_size or (_FUSION_BEAM if fuses else None)
+            return CTCSearch(skip_threshold=options.skip_threshold, **shared)
+        return TransducerSearch(
+            predictor=model.predictor,
+            joint=model.joint,
+            durations=model.durations,
+            ignore_durations=options.ignore_durations,
+            max_symbols=options.max_symbols or model.max_symbols,
+            **shared,
+        )
+
+    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]:
+        pieces = [list(_cut(clip)) for clip in clips]
+        done = 0.0
+        for batch in self._batches([piece for own in pieces for piece in own]):
+            self._decode(batch)
+            done += sum(piece.share for piece in batch)
+            progress(done)
+        return [self._finish(clip, own) for clip, own in zip(clips, pieces, strict=True)]
+
+    def _batches(self, pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+        budget = min(_BATCH_SAMPLES, free_memory(torch.device(self.model.device)) // 2 // _BYTES_A_SAMPLE)
+        queue = sorted(pieces, key=lambda piece: -len(piece.window.samples))
+        while queue:
+            fitting = max(1, min(self.batch_size, budget // len(queue[0].window.samples)))
+            size = self.options.batch_size or fitting
+            yield queue[:size]
+            del queue[:size]
+
+    def _decode(self, batch: list[_Piece]) -> None:
+        started = perf_counter()
+        encoded = self.model.encode([piece.window.samples for piece in batch])
+        encoded.lengths.tolist()  # waits for the device, so that the clock reads true
+        encoded_at = perf_counter()
+        try:
+            nbests = self.search(encoded)
+        except DecodingError as error:
+            raise DecodingError(f"model {self.model.name!r}: {error}") from error
+        timings = {"encoder": encoded_at - started, "search": perf_counter() - encoded_at}
+        total = sum(len(piece.window.samples) for piece in batch)
+        for piece, nbest in zip(batch, nbests, strict=True):
+            nbest = distinct_texts(nbest, self.options.nbest)
+            piece.nbest = [_place(hypothesis, piece.window) for hypothesis in nbest]
+            piece.timings = {name: time * len(piece.window.samples) / total for name, time in timings.items()}
+
+    def _finish(self, clip: Clip, pieces: list[_Piece]) -> Transcript:
+        parts = [piece.nbest[0] for piece in pieces]
+        words, segments = [], []
+        for piece, part in zip(pieces, parts, strict=True):
+            spellings = [self.model.vocabulary.spellings[token] for token in part.tokens]
+            stop = piece.window.stop / SAMPLE_RATE
+            if own := group_words(spellings, part.spans, self.model.encoder.frame_duration, stop):
+                words += own
+                segments.append(Segment(start=own[0].start, end=own[-1].end, text=part.text))
+        text = " ".join(segment.text for segment in segments)
+        penalty = self.search.length_penalty
+        return Transcript(
+            nbest=pieces[0].nbest
+            if len(pieces) == 1
+            else [join_hypotheses(parts, self.options.weights, text, penalty)],
+            words=words,
+            segments=segments,
+            duration=len(clip.samples) / SAMPLE_RATE,
+            language=self.model.language or self.options.language,
+            language_scores={},
+            timings={
+                name: sum((piece.timings[name] for piece in pieces), 0.0) for name in ("encoder", "search")
+            },
+        )
+
+
+def _cut(clip: Clip) -> Iterator[_Piece]:
+    position = 0
+    while window := next_window(clip.samples, position, _WINDOW):
+        check_cancelled()
+        yield _Piece(window, (window.stop - position) / len(clip.samples))
+        position = window.stop
+
+
+def _place(hypothesis: Hypothesis, window: Window) -> Hypothesis:
+    """The same, with its times counted from the recording's start, and none past the window's end."""
+    start, length = window.start / SAMPLE_RATE, len(window.samples) / SAMPLE_RATE
+    last = hypothesis.spans[-1:]
+    if not last or (not start and last[0].start + last[0].duration <= length):
+        return hypothesis
+    spans = [
+        TokenSpan(
+            start + min(span.start, length),
+            max(0.0, min(span.duration, length - span.start)),
+            span.confidence,
+        )
+        for span in hypothesis.spans
+    ]
+    return replace(hypothesis, spans=spans)

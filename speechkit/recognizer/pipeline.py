@@ -1,0 +1,64 @@
+"""What a model family offers the recogniser, and what the families share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import psutil
+import torch
+from torch import Tensor
+
+from speechkit.search.ranking import rank_score
+from speechkit.transcript import Hypothesis, Transcript
+
+ProgressCallback = Callable[[float], None]
+"""Called with how many items are done; a recording under way counts as its share."""
+
+
+class Clip(NamedTuple):
+    name: str
+    samples: Tensor  # [n]
+
+
+class Pipeline(Protocol):
+    """A model under one set of options. Making one refuses the options that the model cannot serve."""
+
+    batch_size: int
+
+    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]: ...
+
+
+def free_memory(device: torch.device) -> int:
+    """In bytes."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+def distinct_texts(nbest: Sequence[Hypothesis], size: int | None) -> list[Hypothesis]:
+    """Token sequences that differ can spell one text."""
+    by_text: dict[str, Hypothesis] = {}
+    for hypothesis in nbest:
+        by_text.setdefault(hypothesis.text, hypothesis)
+    return list(by_text.values())[:size]
+
+
+def join_hypotheses(
+    parts: Sequence[Hypothesis], weights: Mapping[str, float], text: str, length_penalty: float | None
+) -> Hypothesis:
+    """One hypothesis from each window's. The scores of the windows' ends add up to that of its end."""
+    tokens = [token for part in parts for token in part.tokens]
+    shares = {
+        name: [share for part in parts for share in part.token_scores[name][: len(part.tokens)]]
+        + [sum((sum(part.token_scores[name][len(part.tokens) :]) for part in parts), 0.0)]
+        for name, weight in weights.items()
+        if weight
+    }
+    score = sum(weights[name] * sum(per_token) for name, per_token in shares.items())
+    return Hypothesis(
+        text=text,
+        tokens=tokens,
+        score=score,
+        rank_score=rank_score(score, len(tokens) + 1, length_penalty),
+        scores={name: sum(per_token) for name, per_token in shares.items()},
+        token_scores=shares,
+        cut_off=any(part.cut_off for part in parts),
+        spans=[span for part in parts for span in part.spans],
+    )

@@ -1,0 +1,1 @@
+"""Transcribing with Whisper: its windows, prompts and fallback."""

@@ -1,0 +1,66 @@
+"""Recordings through Whisper, with windows of different recordings in one batch."""
+
+import logging
+from collections.abc import Sequence
+from math import ceil
+
+from speechkit.models.whisper.model import Whisper
+from speechkit.recognizer.options import FRAME_OPTIONS, Options
+from speechkit.recognizer.pipeline import Clip, ProgressCallback, free_memory
+from speechkit.recognizer.whisper.decoder import WindowDecoder
+from speechkit.recognizer.whisper.windows import Recording
+from speechkit.transcript import Transcript
+
+_log = logging.getLogger("speechkit")
+
+_CPU_BATCH_BYTES = 320 * 2**20  # larger batches are no faster on a CPU
+_MAX_BATCH_SIZE = 64
+
+
+class WhisperPipeline:
+    def __init__(self, model: Whisper, options: Options) -> None:
+        options.refuse(FRAME_OPTIONS, f"Whisper model {model.name!r}")
+        self.model, self.options = model, options.weighing("decoder")
+        self.decoder = WindowDecoder(model, self.options)
+        self.batch_size = options.batch_size or self._choose_batch_size()
+        self._prompt_fits = len(self.decoder.prompt) <= self.decoder.prompt_room
+
+    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]:
+        model, decoder = self.model, self.decoder
+        if not self._prompt_fits:
+            _log.warning(
+                "the prompt has %d tokens; only its last %d fit", len(decoder.prompt), decoder.prompt_room
+            )
+            self._prompt_fits = True  # said once a call
+        recordings = [Recording(*clip, model.vocabulary, model.window, decoder.language) for clip in clips]
+        # Longest first: neighbours in a batch then end at about the same step.
+        ordered = sorted(recordings, key=lambda recording: -len(recording.samples))
+        for timestamps in (True, False):
+            alike = [recording for recording in ordered if decoder.uses_timestamps(recording) == timestamps]
+            queue = [(recording, window) for recording in alike if (window := recording.next_window())]
+            while queue:
+                size = ceil(len(queue) / ceil(len(queue) / self.batch_size))  # even, not a small last one
+                batch, windows = zip(*queue[:size], strict=True)
+                decoder.decode(batch, windows)
+                queue[:size] = [
+                    (recording, window) for recording in batch if (window := recording.next_window())
+                ]
+                progress(sum(recording.share_done for recording in recordings))
+        return [self._finish(recording) for recording in recordings]
+
+    def _choose_batch_size(self) -> int:
+        device = self.model.backend.device
+        budget = free_memory(device) // 4
+        budget = min(budget, _CPU_BATCH_BYTES) if device.type == "cpu" else budget
+        rows = self.options.beam_size or self.options.best_of or 1
+        return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))
+
+    def _finish(self, recording: Recording) -> Transcript:
+        transcript = recording.transcript(self.options.weights, self.options.nbest)
+        if transcript.cut_off:
+            _log.warning("%s: decoding reached its length limit, so words may be missing", recording.name)
+        if looped := [segment for segment in transcript.segments if segment.looped]:
+            _log.warning(
+                "%s: the text repeats itself from %.1f s, and may be wrong", recording.name, looped[0].start
+            )
+        return transcript

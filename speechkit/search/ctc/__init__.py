@@ -1,0 +1,5 @@
+"""CTC decoding."""
+
+from speechkit.search.ctc.search import CTCSearch
+
+__all__ = ["CTCSearch"]

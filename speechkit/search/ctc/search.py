@@ -1,0 +1,120 @@
+"""CTC's best path and prefix beam search.
+
+Axes: B utterances, T frames, V labels with the blank.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from speechkit.errors import DecodingError, OptionError
+from speechkit.scorers.interface import Encoded
+from speechkit.search.ctc.prefixes import PrefixBeam
+from speechkit.search.frames import FrameSearch, Path, as_encoded
+from speechkit.transcript import Hypothesis
+
+
+@dataclass(kw_only=True)
+class CTCSearch(FrameSearch):
+    """Decodes a batch of CTC posteriors: by their best path or, given a `beam_size`, by prefix beam search.
+
+        nbests = CTCSearch(blank=0, beam_size=16)(log_probs, lengths)
+
+    With scorers and no `beam_size`, it follows the one best prefix. `FrameSearch` has the other options.
+    """
+
+    acoustic_name: ClassVar[str] = "ctc"
+
+    skip_threshold: float = 0.999
+    """A blank or a repeat more probable than this is taken as certain, and costs no step; 1 skips none."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0.5 <= self.skip_threshold <= 1:
+            raise OptionError(f"skip_threshold must be between 0.5 and 1, not {self.skip_threshold}")
+
+    @torch.inference_mode()
+    def __call__(
+        self, posteriors: Encoded | Tensor, lengths: Tensor | Sequence[int] | None = None
+    ) -> list[list[Hypothesis]]:
+        """One n-best list an utterance, from logits, probabilities or their logs [B, T, V]."""
+        encoded = as_encoded(posteriors, lengths)
+        self._check_blank(encoded.output.shape[2])
+        real = torch.arange(encoded.output.shape[1], device=encoded.device) < encoded.lengths[:, None]
+        log_probs = _normalise(encoded.output.float(), real)
+        peaks, labels = log_probs.max(2)  # [B, T]
+        by_frame = [
+            (row_labels[:length], row_peaks[:length])
+            for row_labels, row_peaks, length in zip(
+                labels.tolist(), peaks.tolist(), encoded.lengths.tolist(), strict=True
+            )
+        ]
+        if self.beam_size or self.ensemble.scorers:
+            found = self._prefix_beam(encoded, log_probs, labels, peaks, real)
+        else:
+            found = [[self._best_path(*frames)] for frames in by_frame]
+        return [
+            self._nbest([_stretch(path, *frames) for path in paths], encoded)
+            for paths, frames in zip(found, by_frame, strict=True)
+        ]
+
+    def _best_path(self, labels: list[int], peaks: list[float]) -> Path:
+        starts = [
+            frame
+            for frame, label in enumerate(labels)
+            if label != self.blank and (not frame or label != labels[frame - 1])
+        ]
+        return Path([labels[at] for at in starts], [(at, 1, peaks[at]) for at in starts], sum(peaks), ())
+
+    def _prefix_beam(
+        self, encoded: Encoded, log_probs: Tensor, labels: Tensor, peaks: Tensor, real: Tensor
+    ) -> list[list[Path]]:
+        certain = (peaks > math.log(self.skip_threshold)) & real
+        silent = certain & (labels == self.blank)
+        repeats = F.pad(certain[:, 1:] & certain[:, :-1] & (labels[:, 1:] == labels[:, :-1]), (1, 0))
+        stepped = real & ~silent & ~repeats[:, : real.shape[1]]
+        steps = stepped.sum(1).tolist()
+        frames = (~stepped).byte().argsort(dim=1, stable=True)  # [B, T], those that take a step first
+        # Whether a skipped blank comes between each frame and the next that takes a step.
+        blanks_so_far = silent.cumsum(1).gather(1, frames)
+        blank_follows = blanks_so_far.roll(-1, 1) > blanks_so_far
+
+        beam = PrefixBeam(self, encoded, peaks.masked_fill(stepped | ~real, 0).sum(1))
+        live = torch.arange(len(encoded), device=encoded.device)
+        for step in count():
+            if any(done := [steps[utterance] == step for utterance in beam.utterances]):
+                live = live[beam.finish(done)]
+            if not beam.utterances:
+                break
+            at = frames[live, step]
+            beam.step(log_probs[live, at], at, blank_follows[live, step])
+        return [beam.paths(utterance) for utterance in range(len(encoded))]
+
+
+def _normalise(posteriors: Tensor, real: Tensor) -> Tensor:
+    """Log-probabilities [B, T, V]. Frames outside `real` [B, T] may hold anything."""
+    sums_to_one = (posteriors.amin(2) >= 0) & ((posteriors.sum(2) - 1).abs() < 0.01)
+    log_probs = (posteriors.log() if (sums_to_one | ~real).all() else posteriors).log_softmax(2)
+    if (broken := log_probs[:, :, 0].isnan() & real).any():
+        utterance, frame = broken.nonzero()[0].tolist()
+        raise DecodingError(f"the CTC scores of utterance {utterance} hold NaN or +inf at frame {frame}")
+    return log_probs
+
+
+def _stretch(path: Path, labels: list[int], peaks: list[float]) -> Path:
+    """Lets each token last while it stays the best label, and marks it with its highest probability."""
+    limits = [*(int(mark[0]) for mark in path.marks[1:]), len(labels)]
+    marks = []
+    for token, (start, _, log_prob, *shares), limit in zip(path.tokens, path.marks, limits, strict=False):
+        stop = int(start) + 1
+        while stop < limit and labels[stop] == token:
+            log_prob = max(log_prob, peaks[stop])
+            stop += 1
+        marks.append((start, stop - start, log_prob, *shares))
+    return path._replace(marks=marks)

@@ -1,0 +1,134 @@
+"""Greedy decoding by label looping: every utterance walks to its next token, then all are fed theirs.
+
+Axes: N utterances still walking, V labels.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from speechkit.cancellation import check_cancelled
+from speechkit.scorers.interface import Encoded, Selection
+from speechkit.search.ensemble import States
+from speechkit.search.frames import FrameSearch, Path
+from speechkit.search.pruning import best_columns
+from speechkit.search.transducer.networks import Networks, check_finite
+
+
+class _Choice(NamedTuple):
+    label: int
+    log_prob: float
+    duration: int
+    duration_log_prob: float
+    shares: tuple[float, ...] = ()
+
+
+@dataclass
+class _Walk:
+    """One utterance's way through its frames."""
+
+    index: int
+    offset: int  # of its first frame among the batch's
+    length: int
+    max_symbols: int
+    frame: int = 0
+    symbols: int = 0  # tokens on this frame
+    acoustic: float = 0.0
+    tokens: list[int] = field(default_factory=list)
+    marks: list[tuple[float, ...]] = field(default_factory=list)
+
+    def take(self, choice: _Choice, is_blank: bool) -> None:
+        self.acoustic += choice.log_prob + choice.duration_log_prob
+        if not is_blank:
+            self.tokens.append(choice.label)
+            frames = min(choice.duration, self.length - self.frame)
+            self.marks.append((self.frame, frames, choice.log_prob, *choice.shares))
+            self.symbols += 1
+        if is_blank or choice.duration or self.symbols == self.max_symbols:
+            self.frame += max(choice.duration, 1)
+            self.symbols = 0
+
+
+def loop_labels(search: FrameSearch, networks: Networks, encoded: Encoded, max_symbols: int) -> list[Path]:
+    """The model alone decides between blank and token; scorers have a say in which token."""
+    ensemble, device, blank = search.ensemble, encoded.device, search.blank
+    walks = [
+        _Walk(index, networks.offsets[index], length, max_symbols)
+        for index, length in enumerate(encoded.lengths.tolist())
+    ]
+    paths: dict[int, Path] = {}
+    states, end = search.start_scorers(encoded)
+    prediction = networks.start(len(walks))
+    while True:
+        choices, log_probs = _find_tokens(networks, walks, prediction.output, bool(ensemble.scorers))
+        staying = sorted(choices)
+        if len(staying) < len(walks):
+            endings = ensemble.score_end(states, len(walks), end, device).tolist()
+            for row, walk in enumerate(walks):
+                if row not in choices:
+                    paths[walk.index] = Path(walk.tokens, walk.marks, walk.acoustic, endings[row])
+            if not staying:
+                return [paths[index] for index in range(len(encoded))]
+            prediction = networks.take(prediction, torch.tensor(staying, device=device))
+        if log_probs is not None:
+            choices = _choose_with_scorers(search, states, choices, log_probs)
+
+        walks, taken = [walks[row] for row in staying], [choices[row] for row in staying]
+        for walk, choice in zip(walks, taken, strict=True):
+            walk.take(choice, choice.label == blank)
+        tokens = torch.tensor([choice.label for choice in taken], device=device)
+        emitting = [row for row, choice in enumerate(taken) if choice.label != blank]
+        prediction = networks.advance(prediction, tokens, emitting)
+        if ensemble.scorers:
+            selection = Selection(torch.tensor(staying, device=device), tokens, tokens != blank, staying)
+            states = ensemble.select_state(states, selection)
+
+
+def _find_tokens(
+    networks: Networks, walks: list[_Walk], predictions: Tensor, keep_log_probs: bool
+) -> tuple[dict[int, _Choice], Tensor | None]:
+    """Takes blanks until each row meets a token or its end. Returns those tokens by row, not yet taken,
+    and on request the log-probabilities [N, V] where each row stopped."""
+    choices: dict[int, _Choice] = {}
+    kept = None
+    seeking = [row for row, walk in enumerate(walks) if walk.frame < walk.length]
+    while seeking:
+        check_cancelled()
+        places = [walks[row].offset + walks[row].frame for row in seeking]
+        rows, at = torch.tensor([seeking, places], device=predictions.device)
+        log_probs, durations, checksums = networks.listen(at, predictions.index_select(0, rows))
+        if keep_log_probs:
+            kept = log_probs.new_zeros(len(walks), log_probs.shape[1]) if kept is None else kept
+            kept.index_copy_(0, rows, log_probs)
+        report = torch.stack([*log_probs.max(1), *durations.max(1), checksums], dim=1)
+        for row, (log_prob, label, duration_log_prob, column, checksum) in zip(
+            seeking, report.tolist(), strict=True
+        ):
+            check_finite(checksum, walks[row].index)
+            choice = _Choice(int(label), log_prob, networks.durations[int(column)], duration_log_prob)
+            if choice.label == networks.blank:
+                walks[row].take(choice, is_blank=True)
+            else:
+                choices[row] = choice
+        seeking = [row for row in seeking if row not in choices and walks[row].frame < walks[row].length]
+    return choices, kept
+
+
+def _choose_with_scorers(
+    search: FrameSearch, states: States, choices: dict[int, _Choice], log_probs: Tensor
+) -> dict[int, _Choice]:
+    tokens_only = log_probs.clone()
+    tokens_only[:, search.blank] = torch.finfo().min  # chosen only where scorers forbid every token
+    proposal = search.ensemble.extend(states, tokens_only, search.blank, search.pre_beam)
+    best = best_columns(proposal.total, 1)
+    labels = proposal.tokens.gather(1, best)
+    columns = [labels, log_probs.gather(1, labels), *(share.gather(1, best) for share in proposal.shares)]
+    report = torch.cat(columns, dim=1).tolist()
+    return {
+        row: choice._replace(
+            label=int(report[row][0]), log_prob=report[row][1], shares=tuple(report[row][2:])
+        )
+        for row, choice in choices.items()
+    }

@@ -1,0 +1,59 @@
+"""The vocabulary of a CTC or transducer model: characters or word pieces."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
+
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_CONTROL = re.compile(r"<[^<>\s]+>|\[(PAD|UNK)\]")
+# Byte-level tokenizers show these bytes as themselves, and the others as the characters from 256 on.
+_SHOWN = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_HIDDEN = [byte for byte in range(256) if byte not in _SHOWN]
+_BYTE_LEVEL = {chr(byte): byte for byte in _SHOWN} | {chr(256 + n): byte for n, byte in enumerate(_HIDDEN)}
+
+
+class PieceVocabulary:
+    """Token i is `pieces[i]`. A space or "▁" starts a word, and a piece such as "<unk>" has no text.
+
+    The pieces include the blank. `tokenize` is the model's own tokenizer; by default the longest piece wins.
+    """
+
+    def __init__(
+        self, pieces: Iterable[str | bytes], tokenize: Callable[[str], list[int]] | None = None
+    ) -> None:
+        self.spellings = [*(piece if isinstance(piece, bytes) else _spell(piece) for piece in pieces), b""]
+        self.size = len(self.spellings)
+        self.end = self.size - 1
+        self._tokenize = tokenize or self._longest_match
+        self._tokens = {spelling: token for token, spelling in reversed(list(enumerate(self.spellings)))}
+        self._longest = max(map(len, self.spellings))
+        self._marks_first_word = any(piece[:1] == b" " and piece[1:] for piece in self.spellings)
+
+    def encode(self, text: str) -> list[int]:
+        """Leaves out what the pieces cannot spell."""
+        return [token for token in self._tokenize(text) if self.spellings[token]]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join(b"".join([self.spellings[token] for token in tokens]).decode(errors="ignore").split())
+
+    def _longest_match(self, text: str) -> list[int]:
+        spelled = (" " * self._marks_first_word + " ".join(text.split())).encode() if text.strip() else b""
+        tokens, start = [], 0
+        while start < len(spelled):
+            parts = (spelled[start : start + size] for size in range(self._longest, 0, -1))
+            piece = next((part for part in parts if part in self._tokens), b"")
+            tokens += [self._tokens[piece]] if piece else []
+            start += len(piece) or 1
+        return tokens
+
+
+def byte_level_spelling(piece: str) -> bytes:
+    """The bytes of a piece in GPT-2's alphabet."""
+    return bytes(_BYTE_LEVEL[character] for character in piece)
+
+
+def _spell(piece: str) -> bytes:
+    if byte := _BYTE.fullmatch(piece):
+        return bytes.fromhex(byte[1])
+    return b"" if _CONTROL.fullmatch(piece) else piece.replace(WORD_START, " ").encode()
