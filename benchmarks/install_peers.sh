@@ -32,4 +32,10 @@ case $model in
     install nemo "nemo_toolkit[asr]" av onnx onnxruntime
     PYTHONPATH=../.. nemo/bin/python -m benchmarks.systems.encoders "$model" "$out"
     ;;
+*wav2vec2*)
+    install pyctcdecode pyctcdecode kenlm av
+    ;;
+espnet)
+    install espnet --editable "../..[espnet,dev]"
+    ;;
 esac

@@ -14,6 +14,8 @@ SYSTEMS = {
     "transformers": ".encoders:transformers_system",
     "ONNX Runtime": ".encoders:onnx_encoder_system",
     "speechkit search": ".transducers:speechkit_search_system",
+    "speechkit CTC search": ".ctc:speechkit_ctc_system",
+    "pyctcdecode": ".ctc:pyctcdecode_system",
     "NeMo search": ".transducers:nemo_search_system",
 }
 

@@ -8,16 +8,22 @@ if TYPE_CHECKING:
     from speechkit.errors import BatchError as BatchError
     from speechkit.errors import Cancelled as Cancelled
     from speechkit.errors import SpeechkitError as SpeechkitError
+    from speechkit.experiments.lm_training import train_lm as train_lm
     from speechkit.models.frames import CTCModel as CTCModel
+    from speechkit.models.frames import HybridModel as HybridModel
     from speechkit.models.frames import TransducerModel as TransducerModel
+    from speechkit.models.lm.loading import load_lm as load_lm
     from speechkit.recognizer.loading import load as load
     from speechkit.recognizer.options import Options as Options
     from speechkit.recognizer.recognizer import Recognizer as Recognizer
+    from speechkit.scorers.ctc_prefix import CTCPrefixScorer as CTCPrefixScorer
+    from speechkit.scorers.hotwords.scorer import HotwordScorer as HotwordScorer
     from speechkit.scorers.interface import Encoded as Encoded
     from speechkit.scorers.interface import ScorerInterface as ScorerInterface
     from speechkit.scorers.interface import Selection as Selection
     from speechkit.search.beam import BeamSearch as BeamSearch
     from speechkit.search.ctc import CTCSearch as CTCSearch
+    from speechkit.search.rescoring import rescore as rescore
     from speechkit.search.sampling import Sampler as Sampler
     from speechkit.search.transducer import TransducerSearch as TransducerSearch
     from speechkit.text.pieces import PieceVocabulary as PieceVocabulary
@@ -32,9 +38,12 @@ _HOMES = {
     "BatchError": "errors",
     "BeamSearch": "search.beam",
     "CTCModel": "models.frames",
+    "CTCPrefixScorer": "scorers.ctc_prefix",
     "CTCSearch": "search.ctc",
     "Cancelled": "errors",
     "Encoded": "scorers.interface",
+    "HotwordScorer": "scorers.hotwords.scorer",
+    "HybridModel": "models.frames",
     "Hypothesis": "transcript",
     "Options": "recognizer.options",
     "PieceVocabulary": "text.pieces",
@@ -51,6 +60,9 @@ _HOMES = {
     "Word": "transcript",
     "cancel_on": "cancellation",
     "load": "recognizer.loading",
+    "load_lm": "models.lm.loading",
+    "rescore": "search.rescoring",
+    "train_lm": "experiments.lm_training",
 }
 __all__ = list(_HOMES)
 

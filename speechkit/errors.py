@@ -21,6 +21,10 @@ class ModelError(SpeechkitError):
     """A checkpoint cannot be found, read or run."""
 
 
+class DataError(SpeechkitError):
+    """A text file cannot be read or used, or results cannot be written."""
+
+
 class DecodingError(SpeechkitError):
     """A scorer gave scores that no search can use."""
 

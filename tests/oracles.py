@@ -32,3 +32,10 @@ def transformers_frame_tokens(name, clips):
         labels = labels.sequences[0] if hasattr(labels, "sequences") else labels[0].unique_consecutive()
         tokens.append(labels[labels != blank].tolist())
     return tokens
+
+
+def ctc_likelihood(log_probs, tokens, blank):
+    lengths = torch.tensor(len(log_probs)), torch.tensor(len(tokens))
+    return -torch.nn.functional.ctc_loss(
+        log_probs, torch.tensor(tokens, dtype=torch.long), *lengths, blank, "sum"
+    ).item()

@@ -7,6 +7,8 @@ import zlib
 import torch
 
 from speechkit import Encoded, ScorerInterface
+from speechkit.search.ensemble import Ensemble
+from speechkit.search.rescoring import force
 
 EOS = 0
 
@@ -117,3 +119,10 @@ def mean(hypothesis):
 def sentence_score(rule, utterance, tokens, eos):
     steps = (*tokens, eos)
     return sum(rule(utterance, steps[:i])[token] for i, token in enumerate(steps))
+
+
+def shares(scorer, rows, eos, encoded=None):
+    """The scorer's share of each token of each row, and of its end, as hypotheses of one utterance."""
+    with torch.inference_mode():
+        found = force(Ensemble({"it": scorer}, {"it": 1}), encoded or batch(1), rows, eos)[:, 0].tolist()
+    return [own[: len(row) + 1] for own, row in zip(found, rows, strict=True)]

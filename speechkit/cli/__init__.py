@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from speechkit.cli import transcribe
+from speechkit.cli import train_lm, transcribe
 from speechkit.errors import OptionError, SpeechkitError
 
-_COMMANDS = {"transcribe": transcribe}
+_COMMANDS = {"transcribe": transcribe, "train-lm": train_lm}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

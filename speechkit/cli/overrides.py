@@ -1,5 +1,6 @@
 """Options from Hydra's `key=value` overrides and from a YAML file."""
 
+import argparse
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +14,21 @@ from speechkit.errors import OptionError, first_line
 from speechkit.recognizer.options import TEXT_OPTIONS
 
 _OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.-]*=.*", re.DOTALL)
+
+
+def read_arguments(
+    parser: argparse.ArgumentParser, arguments: Sequence[str], file_help: str
+) -> tuple[list[str], dict[str, Any]]:
+    """The files and the options of `FILE... [key=value ...] [--config YAML]`."""
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("words", nargs="*", metavar="FILE", help=file_help)
+    parser.add_argument("--config", type=Path, metavar="YAML", help="options from a Hydra config file")
+    parsed, flags = parser.parse_known_intermixed_args(arguments)
+    if flags:
+        name = flags[0].lstrip("-").partition("=")[0].replace("-", "_")
+        raise OptionError(f"unknown flag {flags[0]}: options are written key=value, as in {name}=...")
+    files = [word for word in parsed.words if not is_override(word)]
+    return files, read_options([word for word in parsed.words if is_override(word)], parsed.config)
 
 
 def is_override(argument: str) -> bool:
@@ -30,7 +46,8 @@ def read_options(overrides: Sequence[str], config: Path | None) -> dict[str, Any
     try:
         for override in overrides:
             key, _, value = override.lstrip("+").partition("=")
-            if key in TEXT_OPTIONS and value != "null":
+            is_list = value.startswith(("[", "{")) and not os.path.lexists(value)
+            if (key in (*TEXT_OPTIONS, "out") or (key == "hotwords" and not is_list)) and value != "null":
                 text[key] = _unquote(value)
             else:
                 OmegaConf.update(merged, key, _parse_value(value))

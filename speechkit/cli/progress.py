@@ -9,8 +9,8 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 
 @contextmanager
-def show_progress(files: int) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with how many of the files are done."""
+def show_progress(total: int, verb: str = "transcribed") -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with how much of `total` is done."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress
@@ -19,7 +19,7 @@ def show_progress(files: int) -> Iterator[Callable[[float], None]]:
         with Progress(
             console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty()
         ) as bar:
-            task = bar.add_task("transcribing", total=files)
+            task = bar.add_task(verb, total=total)
             yield lambda done: bar.update(task, completed=done)
         return
 
@@ -28,7 +28,7 @@ def show_progress(files: int) -> Iterator[Callable[[float], None]]:
     def report(done: float) -> None:
         nonlocal last_line
         if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            print(f"{done / files:.0%} transcribed", file=sys.stderr, flush=True)
+            print(f"{done / total:.0%} {verb}", file=sys.stderr, flush=True)
             last_line = monotonic()
 
     yield report

@@ -7,11 +7,13 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from speechkit.cli.formats import as_json_line, as_nbest_table, as_text
-from speechkit.cli.overrides import is_override, read_options
+from speechkit.cli.overrides import read_arguments
 from speechkit.cli.progress import show_progress
 from speechkit.errors import AudioError, OptionError, did_you_mean
+from speechkit.recognizer.espnet_names import ESPNET_NAMES
 from speechkit.recognizer.loading import load
 from speechkit.recognizer.options import OPTION_NAMES, Options
 
@@ -24,6 +26,8 @@ options, written key=value:
   task=transcribe              or translate, into English
   prompt="Names, spelling."    text that seems to come before the audio
   beam_size=5 nbest=5          beam search, and a table of its best; unset is greedy
+  lm=4gram.arpa.gz             an ARPA file, or a folder from `speechkit train-lm`
+  hotwords=names.txt           a phrase a line; or phrases between commas
   temperature=0.7 best_of=5    sampling; seed=0 fixes it
   device=auto precision=auto   cpu, cuda, mps; fp32, bf16, fp16, int8
   +scorers.NAME._target_=my_module.MyScorer +weights.NAME=0.5
@@ -37,14 +41,14 @@ example:
 
 
 def run(arguments: Sequence[str]) -> int:
-    files, overrides, config = _parse(arguments)
-    changes = read_options(overrides, config)
+    files, changes = _parse(arguments)
     output = changes.pop("format", "text")
     if output not in _FORMATS:
         raise OptionError(f"format must be one of {', '.join(_FORMATS)}; not {output!r}")
-    for name in changes.keys() - OPTION_NAMES:
+    for name in changes.keys() - {*OPTION_NAMES, *ESPNET_NAMES}:
         raise OptionError(f"unknown option {name!r}{did_you_mean(name, [*OPTION_NAMES, 'format'])}")
     options = Options().updated(changes)
+    changes["hotwords"] = options.hotwords  # read once
     if not any(map(os.path.exists, files)):  # not worth loading, or downloading, a model
         print(*(f"speechkit: {file}: No such file or directory" for file in files), sep="\n", file=sys.stderr)
         return 1
@@ -66,24 +70,14 @@ def run(arguments: Sequence[str]) -> int:
     return int(failed)
 
 
-def _parse(arguments: Sequence[str]) -> tuple[list[str], list[str], Path | None]:
-    """The files, the overrides and the config file."""
+def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     parser = argparse.ArgumentParser(
         prog="speechkit transcribe",
         usage="%(prog)s FILE... [key=value ...] [--config YAML]",
         description="Transcribes audio files. Results go to stdout, progress and errors to stderr.",
         epilog=_EPILOG.format(names=textwrap.indent(textwrap.fill(", ".join(OPTION_NAMES), 90), "  ")),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "words", nargs="*", metavar="FILE", help="audio or video in any format that FFmpeg reads"
-    )
-    parser.add_argument("--config", type=Path, metavar="YAML", help="options from a Hydra config file")
-    parsed, flags = parser.parse_known_intermixed_args(arguments)
-    if flags:
-        name = flags[0].lstrip("-").partition("=")[0].replace("-", "_")
-        raise OptionError(f"unknown flag {flags[0]}: options are written key=value, as in {name}=...")
-    files = [word for word in parsed.words if not is_override(word)]
+    files, options = read_arguments(parser, arguments, "audio or video in any format that FFmpeg reads")
     if not files:
         raise OptionError("give at least one audio file: speechkit transcribe FILE... [key=value ...]")
-    return files, [word for word in parsed.words if is_override(word)], parsed.config
+    return files, options

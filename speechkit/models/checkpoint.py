@@ -2,7 +2,8 @@
 
 import json
 import pickle
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
@@ -132,6 +133,13 @@ class Checkpoint:
                     raise self.error(f"it lacks {missing[0]}")
                 return [path for path in paths.values() if path]
         raise self.error("it has neither model.safetensors nor pytorch_model.bin")
+
+
+def rename(key: str, patterns: Mapping[str, str]) -> str:
+    """Another library's name for a weight, as ours."""
+    for pattern, replacement in patterns.items():
+        key = re.sub(pattern, replacement, key)
+    return key
 
 
 def _read_tensor(path: Path, key: str) -> Tensor:

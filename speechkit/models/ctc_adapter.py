@@ -11,17 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
-from torch.nn.utils.rnn import pad_sequence
 
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.cancellation import check_cancelled
 from speechkit.errors import first_line
 from speechkit.models.checkpoint import Checkpoint
-from speechkit.models.frames import CTCModel
+from speechkit.models.frames import CTCModel, encode_each
 from speechkit.models.tokenizer import check_language, read_vocabulary
 from speechkit.nn.attention import attend_sequences
 from speechkit.nn.backend import Backend
-from speechkit.nn.lanes import map_in_lanes
 from speechkit.nn.swapping import faster_layer
 
 _PROBE_SAMPLES = 10_240  # a whole number of frames at any usual rate
@@ -60,14 +58,11 @@ class TransformersEncoder:
                     layer.register_forward_pre_hook(lambda *_: check_cancelled())
 
     def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        logits = map_in_lanes(self._logits, waveforms, list(map(len, waveforms)), self._backend.device)
-        lengths = torch.tensor([len(frames) for frames in logits], device=self._backend.device)
-        return pad_sequence(logits, batch_first=True), lengths
+        return encode_each(self._logits, waveforms, _FEWEST_SAMPLES, self._backend.device)
 
     def _logits(self, waveform: Tensor) -> Tensor:
         """[T, V]"""
-        samples = nn.functional.pad(waveform, (0, max(0, _FEWEST_SAMPLES - len(waveform))))
-        inputs = self._extractor(samples.numpy(force=True), sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        inputs = self._extractor(waveform.numpy(force=True), sampling_rate=SAMPLE_RATE, return_tensors="pt")
         if "attention_mask" in inputs and inputs["attention_mask"].all():
             del inputs["attention_mask"]
         inputs = inputs.to(device=self._backend.device, dtype=self._backend.dtype)
@@ -75,11 +70,24 @@ class TransformersEncoder:
         return logits
 
 
+class _Centred(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, T, C] without its mean over time."""
+        return x - x.mean(1, keepdim=True)
+
+
 def _swap_layers(network: Any, called: set[nn.Module], backend: Backend) -> None:
     """Moves `network` from fp32 on the CPU to `backend`."""
     import transformers
 
+    is_plain = network.config.model_type in _PLAIN_ATTENTION
+    centres = is_plain and backend.precision != "fp32"
     for parent in list(network.modules()):
+        if centres and isinstance(keys := getattr(parent, "k_proj", None), nn.Linear):
+            # What all keys share cannot change the softmax, but in wav2vec2 it drives scores past 10,000,
+            # where half precision has no digits left for the rest.
+            keys.register_parameter("bias", None)
+            parent.register_module("k_proj", nn.Sequential(_Centred(), faster_layer(keys, backend) or keys))
         children = dict(parent.named_children())
         for name, layer in children.items():
             follower = _gelu_after(name, children)
@@ -88,7 +96,7 @@ def _swap_layers(network: Any, called: set[nn.Module], backend: Backend) -> None
                 if follower:
                     setattr(parent, follower, nn.Identity())
     network.to(backend.device, backend.dtype)
-    if network.config.model_type in _PLAIN_ATTENTION:
+    if is_plain:
         transformers.AttentionInterface.register("speechkit", _attend)
         network.set_attn_implementation("speechkit")
 

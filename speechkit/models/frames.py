@@ -1,15 +1,20 @@
-"""CTC and transducer models as their parts, any of which can be a researcher's own.
+"""CTC, transducer and hybrid models as their parts, any of which can be a researcher's own.
 
 Axes: B utterances, T frames, D features or labels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from speechkit.cancellation import check_cancelled
+from speechkit.nn.lanes import map_in_lanes
+from speechkit.scorers.attention import AttentionDecoder
 from speechkit.scorers.interface import Encoded
 from speechkit.search.transducer import Joint, Predictor
 from speechkit.text.pieces import PieceVocabulary
@@ -58,3 +63,26 @@ class TransducerModel(FrameModel):
     durations: Sequence[int] = ()
     """Empty for RNN-T."""
     max_symbols: int = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class HybridModel(FrameModel):
+    """An attention decoder and a CTC head on one encoder. The vocabulary's end also starts a sentence."""
+
+    decoder: AttentionDecoder
+    ctc_head: Callable[[Tensor], Tensor] | None
+    context: int | None = None
+    """The most tokens that the decoder holds."""
+
+
+def encode_each(
+    encode: Callable[[Tensor], Tensor], waveforms: Sequence[Tensor], fewest_samples: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """What an `Encoder` returns, from a function of one waveform to its frames [T, D]."""
+
+    def padded(waveform: Tensor) -> Tensor:
+        check_cancelled()
+        return encode(F.pad(waveform, (0, max(0, fewest_samples - len(waveform)))))
+
+    outputs = map_in_lanes(padded, waveforms, list(map(len, waveforms)), device)
+    return pad_sequence(outputs, batch_first=True), torch.tensor(list(map(len, outputs)), device=device)

@@ -18,6 +18,7 @@ class Weights:
     checkpoint: Checkpoint
     backend: Backend
     prefix: str = ""
+    norm_epsilon: float = 1e-5
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -33,6 +34,11 @@ class Weights:
         """These weights, for layers that int8 would not speed up or would harm."""
         return replace(self, backend=self.backend.floating)
 
+    @property
+    def exact(self) -> Self:
+        """These weights in fp32, for a small head whose logits would tie in half precision."""
+        return replace(self, backend=replace(self.backend, precision="fp32"))
+
     def affine(self) -> tuple[Tensor, Tensor]:
         """The weight as a matrix [out, in], and the bias, which is zeros where the layer has none."""
         weight = self["weight"].flatten(1)
@@ -46,4 +52,4 @@ class Weights:
         return self.backend.linear(weight, bias if bias.any() else None, activation)
 
     def layer_norm(self) -> Layer:
-        return LayerNorm(self.placed("weight"), self.placed("bias"))
+        return LayerNorm(self.placed("weight"), self.placed("bias"), self.norm_epsilon)

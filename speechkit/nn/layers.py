@@ -84,9 +84,9 @@ def in_few_shapes(layer: Layer) -> Layer:
 
 
 class LayerNorm(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, epsilon: float = 1e-5) -> None:
         super().__init__()
-        self.weight, self.bias = weight, bias
+        self.weight, self.bias, self.epsilon = weight, bias, epsilon
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x, self.weight.shape, self.weight, self.bias)
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)

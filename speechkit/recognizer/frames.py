@@ -1,22 +1,27 @@
-"""Recordings through a CTC or transducer model. Their windows are independent, so any share a batch."""
+"""Recordings through a CTC, transducer or hybrid model. Windows are independent, so any share a batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any
 
 import torch
 
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.windows import Window, next_window
 from speechkit.cancellation import check_cancelled
-from speechkit.errors import DecodingError, OptionError
-from speechkit.models.frames import FrameModel, TransducerModel
-from speechkit.recognizer.options import CTC_OPTIONS, TRANSDUCER_OPTIONS, WHISPER_OPTIONS, Options
-from speechkit.recognizer.pipeline import Clip, ProgressCallback, distinct_texts, free_memory, join_hypotheses
-from speechkit.scorers.length import LengthBonus
-from speechkit.search.ctc import CTCSearch
-from speechkit.search.transducer import TransducerSearch
+from speechkit.errors import DecodingError
+from speechkit.models.frames import FrameModel, HybridModel
+from speechkit.recognizer.fusion import ScorerStore, with_hotwords
+from speechkit.recognizer.options import Options
+from speechkit.recognizer.pipeline import (
+    Clip,
+    ProgressCallback,
+    distinct_texts,
+    free_memory,
+    join_hypotheses,
+    warn_of_cut_off,
+)
+from speechkit.recognizer.searches import plan_search
 from speechkit.text.words import group_words
 from speechkit.transcript import Hypothesis, Seconds, Segment, TokenSpan, Transcript
 
@@ -25,7 +30,7 @@ _BATCH_SIZE = 32
 _BATCH_SAMPLES = 480 * SAMPLE_RATE  # padding included
 _BYTES_A_SAMPLE = 200  # of an encoder's activations, about
 _MAX_ROWS = 4096  # hypotheses of all utterances of a batch
-_FUSION_BEAM = 16
+_MAX_DECODER_ROWS = 320
 
 
 @dataclass
@@ -34,46 +39,17 @@ class _Piece:
 
     window: Window
     share: float  # of its recording
+    hotwords: Mapping[str, float]
     nbest: list[Hypothesis] = field(default_factory=list)
     timings: dict[str, Seconds] = field(default_factory=dict)
 
 
 class FramePipeline:
-    def __init__(self, model: FrameModel, options: Options) -> None:
-        self.model = model
-        is_transducer = isinstance(model, TransducerModel)
-        kind = f"{'transducer' if is_transducer else 'CTC'} model {model.name!r}"
-        options.refuse((*WHISPER_OPTIONS, *(CTC_OPTIONS if is_transducer else TRANSDUCER_OPTIONS)), kind)
-        if any(options.temperature or ()):
-            raise OptionError(f"temperature does not apply to the {kind}, which does not sample")
-        if model.language and options.language not in (None, model.language):
-            raise OptionError(f"language cannot change in a call for the {kind}; give it to speechkit.load")
-        self.options = options.weighing((TransducerSearch if is_transducer else CTCSearch).acoustic_name)
-        self.search = self._make_search()
-        self.batch_size = options.batch_size or min(_BATCH_SIZE, _MAX_ROWS // (self.search.beam_size or 1))
-
-    def _make_search(self) -> CTCSearch | TransducerSearch:
-        model, options = self.model, self.options
-        shared: dict[str, Any] = {
-            "blank": model.blank,
-            "beam_size": options.beam_size,
-            "scorers": {"length": LengthBonus(), **options.scorers},
-            "weights": options.weights,
-            "length_penalty": options.length_penalty or 0.0,
-        }
-        if not isinstance(model, TransducerModel):
-            # A best path has nothing for a scorer to choose between.
-            fuses = sum(map(bool, options.weights.values())) > 1
-            shared["beam_size"] = options.beam_size or (_FUSION_BEAM if fuses else None)
-            return CTCSearch(skip_threshold=options.skip_threshold, **shared)
-        return TransducerSearch(
-            predictor=model.predictor,
-            joint=model.joint,
-            durations=model.durations,
-            ignore_durations=options.ignore_durations,
-            max_symbols=options.max_symbols or model.max_symbols,
-            **shared,
-        )
+    def __init__(self, model: FrameModel, options: Options, store: ScorerStore, has_hotwords: bool) -> None:
+        self.model, self.options = model, options
+        self.search, self.fusion = plan_search(model, options, store, has_hotwords)
+        rows = _MAX_DECODER_ROWS if isinstance(model, HybridModel) else _MAX_ROWS
+        self.batch_size = options.batch_size or max(1, min(_BATCH_SIZE, rows // (self.fusion.beam_size or 1)))
 
     def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]:
         pieces = [list(_cut(clip)) for clip in clips]
@@ -96,10 +72,11 @@ class FramePipeline:
     def _decode(self, batch: list[_Piece]) -> None:
         started = perf_counter()
         encoded = self.model.encode([piece.window.samples for piece in batch])
+        encoded = with_hotwords(encoded, [piece.hotwords for piece in batch])
         encoded.lengths.tolist()  # waits for the device, so that the clock reads true
         encoded_at = perf_counter()
         try:
-            nbests = self.search(encoded)
+            nbests = self.fusion.rescore(self.search(encoded), encoded, self.search.length_penalty)
         except DecodingError as error:
             raise DecodingError(f"model {self.model.name!r}: {error}") from error
         timings = {"encoder": encoded_at - started, "search": perf_counter() - encoded_at}
@@ -115,15 +92,22 @@ class FramePipeline:
         for piece, part in zip(pieces, parts, strict=True):
             spellings = [self.model.vocabulary.spellings[token] for token in part.tokens]
             stop = piece.window.stop / SAMPLE_RATE
-            if own := group_words(spellings, part.spans, self.model.encoder.frame_duration, stop):
-                words += own
-                segments.append(Segment(start=own[0].start, end=own[-1].end, text=part.text))
+            own = (
+                group_words(spellings, part.spans, self.model.encoder.frame_duration, stop)
+                if part.spans
+                else []
+            )
+            start, stop = (own[0].start, own[-1].end) if own else (piece.window.start / SAMPLE_RATE, stop)
+            words += own
+            segments += [Segment(start=start, end=stop, text=part.text)] if part.text else []
+        if any(part.cut_off for part in parts):
+            warn_of_cut_off(clip.name)
         text = " ".join(segment.text for segment in segments)
         penalty = self.search.length_penalty
         return Transcript(
             nbest=pieces[0].nbest
             if len(pieces) == 1
-            else [join_hypotheses(parts, self.options.weights, text, penalty)],
+            else [join_hypotheses(parts, self.fusion.weights, text, penalty)],
             words=words,
             segments=segments,
             duration=len(clip.samples) / SAMPLE_RATE,
@@ -139,7 +123,7 @@ def _cut(clip: Clip) -> Iterator[_Piece]:
     position = 0
     while window := next_window(clip.samples, position, _WINDOW):
         check_cancelled()
-        yield _Piece(window, (window.stop - position) / len(clip.samples))
+        yield _Piece(window, (window.stop - position) / len(clip.samples), clip.hotwords)
         position = window.stop
 
 

@@ -15,8 +15,7 @@ from speechkit.recognizer.options import Options
 _PADDING_STRIDE = 4  # changes the scores no more than bf16 does; fp32 stays exact
 
 
-def load_model(options: Options) -> Whisper | FrameModel:
-    backend = Backend.choose(options.device, options.precision)
+def load_model(options: Options, backend: Backend) -> Whisper | FrameModel:
     predictor = KDAPredictor.load(options.predictor) if options.predictor else None
     checkpoint = open_checkpoint(options.model)
     if checkpoint.config.get("model_type") == "whisper":

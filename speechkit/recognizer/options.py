@@ -12,28 +12,32 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from speechkit.errors import OptionError, did_you_mean, first_line
+from speechkit.recognizer.espnet_names import translate
 from speechkit.text.languages import language_code
+from speechkit.text.phrases import read_phrases
 
 FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 MAX_BEAM_SIZE = 1000
-TEXT_OPTIONS = ("model", "predictor", "prompt")
+TEXT_OPTIONS = ("model", "predictor", "lm", "prompt")
 """Taken as typed: neither interpolated nor split at commas."""
 LOADING_OPTIONS = ("model", "head", "predictor", "device", "precision", "padding_stride", "threads")
 """Fixed once a model is loaded."""
-WHISPER_OPTIONS = (
-    *("padding_stride", "finish", "patience", "best_of", "task", "prompt", "suppress_tokens", "filters"),
-    *("sample_len", "min_len", "min_len_ratio", "max_len_ratio"),
-)
-CTC_OPTIONS = ("skip_threshold",)
-TRANSDUCER_OPTIONS = ("predictor", "max_symbols", "ignore_durations")
-FRAME_OPTIONS = ("head", *CTC_OPTIONS, *TRANSDUCER_OPTIONS)
 
+_LABEL_OPTIONS = ("finish", "patience", "sample_len", "min_len", "min_len_ratio", "max_len_ratio")
+_FAMILY_OPTIONS = {
+    "Whisper": (*_LABEL_OPTIONS, "padding_stride", "best_of", "task", "prompt", "suppress_tokens", "filters"),
+    "hybrid": (*_LABEL_OPTIONS, "normalize_length"),
+    "CTC": ("head", "skip_threshold", "normalize_length"),
+    "transducer": ("head", "predictor", "max_symbols", "ignore_durations", "normalize_length"),
+}
+_BUILT_IN_WEIGHTS = ("decoder", "ctc", "lm", "unknown", "ilm", "hotwords", "length")
 _OBJECT_OPTIONS = ("scorers", "filters")
 _CHOICES = {
     "task": ("transcribe", "translate"),
     "precision": ("auto", "fp32", "bf16", "fp16", "int8"),
     "finish": ("refill", "shrink"),
     "head": ("transducer", "ctc"),
+    "lm_unit": ("word", "piece", "nemo"),
 }
 _RANGES = {
     "beam_size": (1, MAX_BEAM_SIZE),
@@ -68,9 +72,10 @@ class Options:
 
     beam_size: int | None = None
     nbest: int | None = None
-    finish: str = "refill"
+    finish: str | None = None
     patience: float | None = None
     length_penalty: float | None = None
+    normalize_length: bool = False
     temperature: list[float] | None = None
     best_of: int | None = None
     seed: int = 0
@@ -92,6 +97,10 @@ class Options:
     suppress_blank: bool = True
     suppress_tokens: list[int] = field(default_factory=lambda: [-1])
 
+    lm: str | None = None
+    lm_unit: str | None = None
+    rescore: bool = False
+    hotwords: Any = None
     weights: dict[str, float] = field(default_factory=dict)
     scorers: dict[str, Any] = field(default_factory=dict)
     filters: dict[str, Any] = field(default_factory=dict)
@@ -103,7 +112,9 @@ class Options:
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """A checked copy with `changes`. Weights, scorers and filters merge by name."""
-        options = replace(self, **{name: self._parse(name, value) for name, value in changes.items()})
+        options = replace(
+            self, **{name: self._parse(name, value) for name, value in translate(changes).items()}
+        )
         for problem in options._problems():
             raise OptionError(problem)
         return options
@@ -114,23 +125,19 @@ class Options:
             if getattr(self, name) != getattr(_DEFAULTS, name):
                 raise OptionError(f"{name} does not apply to the {model}")
 
-    def weighing(self, own_name: str) -> Self:
-        """A copy with the weight of every scorer, for a model whose own scores go by `own_name`."""
-        weights = {own_name: 1.0, "length": 0.0} | self.weights
-        for name, weight in weights.items():
-            if weight and name not in (own_name, "length", *self.scorers):
-                raise OptionError(f"weights.{name} belongs to no scorer; this model's is weights.{own_name}")
-        if own_name in self.scorers:
-            raise OptionError(f"scorers.{own_name}: that name belongs to a built-in scorer")
-        if weights[own_name] <= 0:
-            raise OptionError(f"weights.{own_name} must be above 0")
-        return replace(self, weights=weights)
+    def refuse_other_families(self, family: str, model: str) -> None:
+        others = (name for names in _FAMILY_OPTIONS.values() for name in names)
+        self.refuse(
+            [name for name in others if name not in _FAMILY_OPTIONS[family]], f"{family} model {model!r}"
+        )
 
     def _parse(self, name: str, value: Any) -> Any:
         if name not in OPTION_NAMES:
             raise OptionError(f"unknown option {name!r}{did_you_mean(name, OPTION_NAMES)}")
         if name in TEXT_OPTIONS and isinstance(value, str | os.PathLike):
             return os.fspath(value)
+        if name == "hotwords":
+            return None if value is None else read_phrases(value)
         if name in _OBJECT_OPTIONS:
             if name == "filters" and isinstance(value, list | tuple):
                 value = {f"filter_{place}": item for place, item in enumerate(value)}
@@ -186,15 +193,18 @@ class Options:
             yield "beam_size needs temperature 0: above 0, tokens are sampled; unset one of the two"
         if self.patience is not None and not self.beam_size:
             yield "patience needs beam_size"
-        if self.patience is not None and self.finish != "refill":
+        if self.patience is not None and self.finish == "shrink":
             yield "patience needs finish=refill"
-        if self.nbest and self.nbest > (self.beam_size or self.best_of or 1):
+        if self.rescore and not (self.lm or self.scorers):
+            yield "rescore needs an lm"
+        has_own_beam = not self.beam_size and (self.lm or self.hotwords)
+        if self.nbest and self.nbest > (self.beam_size or self.best_of or 1) and not has_own_beam:
             yield f"nbest={self.nbest} needs a beam_size or best_of of at least {self.nbest}"
         if self.sample_len and self.min_len > self.sample_len:
             yield f"min_len={self.min_len} exceeds sample_len={self.sample_len}"
 
     def _scorer_problems(self) -> Iterator[str]:
-        known = ["decoder", "ctc", "length", *self.scorers]
+        known = [*_BUILT_IN_WEIGHTS, *self.scorers]
         for name, weight in self.weights.items():
             if name not in known:
                 yield f"weights.{name} belongs to no scorer{did_you_mean(name, known)}"
@@ -205,7 +215,9 @@ class Options:
                 yield f"scorers.{name}: that name belongs to a built-in scorer"
             if name not in self.weights:
                 yield f"scorers.{name} has no weight; set weights.{name}"
-        if self.weights.get("decoder", 1) <= 0:
+        if self.weights.get("decoder", 1) <= 0 and not (
+            self.weights["decoder"] == 0 < self.weights.get("ctc", 0)
+        ):
             yield "weights.decoder must be above 0"
 
 

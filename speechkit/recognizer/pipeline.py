@@ -1,5 +1,6 @@
 """What a model family offers the recogniser, and what the families share."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -17,6 +18,7 @@ ProgressCallback = Callable[[float], None]
 class Clip(NamedTuple):
     name: str
     samples: Tensor  # [n]
+    hotwords: Mapping[str, float]
 
 
 class Pipeline(Protocol):
@@ -30,6 +32,12 @@ class Pipeline(Protocol):
 def free_memory(device: torch.device) -> int:
     """In bytes."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+def warn_of_cut_off(name: str) -> None:
+    logging.getLogger("speechkit").warning(
+        "%s: decoding reached its length limit, so words may be missing", name
+    )
 
 
 def distinct_texts(nbest: Sequence[Hypothesis], size: int | None) -> list[Hypothesis]:

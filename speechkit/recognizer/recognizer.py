@@ -1,7 +1,9 @@
 """Files and arrays in, transcripts out, in batches."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import islice, repeat
 from threading import Event
 from typing import Any, overload
 
@@ -12,12 +14,15 @@ from speechkit.cancellation import cancel_on, check_cancelled
 from speechkit.errors import AudioError, BatchError, OptionError
 from speechkit.models.frames import FrameModel
 from speechkit.models.whisper.model import Whisper
+from speechkit.nn.backend import Backend
 from speechkit.recognizer.frames import FramePipeline
+from speechkit.recognizer.fusion import ScorerStore
 from speechkit.recognizer.models import load_model
 from speechkit.recognizer.options import LOADING_OPTIONS, Options
 from speechkit.recognizer.pipeline import Clip, Pipeline, ProgressCallback
 from speechkit.recognizer.plugins import build_plugins
 from speechkit.recognizer.whisper.pipeline import WhisperPipeline
+from speechkit.text.phrases import read_phrases
 from speechkit.text.vocabulary import Vocabulary
 from speechkit.transcript import Transcript
 
@@ -33,9 +38,13 @@ class Recognizer:
         self.options = build_plugins(options)
         if options.threads:
             torch.set_num_threads(options.threads)
-        self.model = model or load_model(options)
+        backend = Backend.choose(str(model.device) if model else options.device, options.precision)
+        self.model = model or load_model(options, backend)
+        self._store = ScorerStore(self.vocabulary, backend)
         self._cancelled = Event()
-        self._pipeline(self.options)  # refuses the options that this model cannot serve
+        self._pipeline(
+            self.options, bool(options.hotwords)
+        )  # refuses the options that this model cannot serve
 
     def cancel(self) -> None:
         """Makes the calls now under way, in any thread, raise `Cancelled`. Later calls run as usual."""
@@ -78,25 +87,36 @@ class Recognizer:
     ) -> Iterator[Transcript | AudioError]:
         """Yields each item's transcript, or the reason it is unreadable, in order and in bounded memory."""
         cancelled = self._cancelled
-        pipeline = self._pipeline(self._options_for_call(options))
-        unread = enumerate(items)
+        own_lists = options.pop("hotwords") if _is_list_of_lists(options.get("hotwords")) else None
+        checked = self._options_for_call(options)
+        # Items without hotwords keep the search, and so the result, that they would have had anyway.
+        pipeline = cache(partial(self._pipeline, checked))
+        size = pipeline(bool(checked.hotwords)).batch_size * _GROUP_BATCHES
+        unread = enumerate(_pair_hotwords(items, own_lists, checked.hotwords or {}))
         done = 0
         while True:
             with cancel_on(cancelled):
-                group = _read_group(unread, sample_rate, pipeline.batch_size * _GROUP_BATCHES)
+                group = _read_group(unread, sample_rate, size)
                 if not group:
                     return
-                clips = [item for item in group if isinstance(item, Clip)]
-                transcripts = iter(pipeline.transcribe(clips, lambda share: progress(done + share)))  # noqa: B023
-            done += len(group)
+                transcripts = {}
+                for biased in (False, True):
+                    if clips := [
+                        item for item in group if isinstance(item, Clip) and bool(item.hotwords) == biased
+                    ]:
+                        transcripts[biased] = iter(
+                            pipeline(biased).transcribe(clips, partial(_after, progress, done))
+                        )
+                        done += len(clips)
+            done += sum(isinstance(item, AudioError) for item in group)
             progress(done)
             for item in group:
-                yield next(transcripts) if isinstance(item, Clip) else item
+                yield next(transcripts[bool(item.hotwords)]) if isinstance(item, Clip) else item
 
-    def _pipeline(self, options: Options) -> Pipeline:
+    def _pipeline(self, options: Options, has_hotwords: bool) -> Pipeline:
         if isinstance(self.model, Whisper):
-            return WhisperPipeline(self.model, options)
-        return FramePipeline(self.model, options)
+            return WhisperPipeline(self.model, options, self._store, has_hotwords)
+        return FramePipeline(self.model, options, self._store, has_hotwords)
 
     def _options_for_call(self, changes: dict[str, Any]) -> Options:
         for name in LOADING_OPTIONS:
@@ -105,10 +125,34 @@ class Recognizer:
         return build_plugins(self.options.updated(changes))
 
 
-def _read_group(items: Iterator[tuple[int, Audio]], sample_rate: int, size: int) -> list[Clip | AudioError]:
+def _after(progress: ProgressCallback, done: int, share: float) -> None:
+    progress(done + share)
+
+
+def _is_list_of_lists(hotwords: Any) -> bool:
+    return isinstance(hotwords, list | tuple) and any(
+        isinstance(own, list | tuple | set | Mapping) for own in hotwords
+    )
+
+
+def _pair_hotwords(
+    items: Iterable[Audio], own_lists: Sequence[Any] | None, default: Mapping[str, float]
+) -> Iterator[tuple[Audio, Mapping[str, float]]]:
+    """Each item with its phrases. Among `own_lists`, None stands for the `default`."""
+    if own_lists is None:
+        return zip(items, repeat(default))
+    items = list(islice(items, len(own_lists) + 1))
+    if len(items) != len(own_lists):
+        raise OptionError(f"hotwords holds {len(own_lists)} lists, which is not one an item")
+    return zip(items, [default if own is None else read_phrases(own) for own in own_lists], strict=True)
+
+
+def _read_group(
+    items: Iterator[tuple[int, tuple[Audio, Mapping[str, float]]]], sample_rate: int, size: int
+) -> list[Clip | AudioError]:
     group: list[Clip | AudioError] = []
     held = 0
-    for index, audio in items:
+    for index, (audio, hotwords) in items:
         check_cancelled()
         name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else f"item {index}"
         try:
@@ -116,7 +160,7 @@ def _read_group(items: Iterator[tuple[int, Audio]], sample_rate: int, size: int)
         except AudioError as error:
             group.append(AudioError(f"{name}: {error}"))
         else:
-            group.append(Clip(name, samples))
+            group.append(Clip(name, samples, hotwords))
             held += len(samples)
         if len(group) >= size or held >= _GROUP_SAMPLES:
             break

@@ -5,7 +5,7 @@ V tokens, C candidates a row, T encoder frames, D features.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
@@ -27,7 +27,7 @@ class Encoded:
     lengths: Tensor  # [B] frames of `output` that hold each utterance
     waveforms: Sequence[Tensor] | None = None  # B of [samples] at 16 kHz, unpadded
     prompts: Sequence[Sequence[int]] | None = None  # tokens before the first choice; by default [sos]
-    hotwords: Sequence[Sequence[str]] | None = None
+    hotwords: Sequence[Collection[str]] | None = None  # a mapping gives each phrase a weight
     vocabulary: Vocabulary | None = None
     frame_duration: Seconds = 1.0  # so that times count frames where it is not given
 
@@ -67,6 +67,28 @@ class Selection:
         """Rows of `stepped` [N, ...] that advanced, and for the others their parent's row of `previous`."""
         advanced = self.advanced.view(-1, *[1] * (stepped.dim() - 1))
         return torch.where(advanced, stepped, previous[self.parents])
+
+    def step_rows(
+        self,
+        step: Callable[[Tensor, Tensor], Sequence[Tensor]],
+        previous: tuple[Tensor, Tensor],
+        where: Tensor | None = None,
+    ) -> list[Tensor]:
+        """Commits a network's `step(tokens, hidden) -> (output, hidden)` on `previous`, a pair of the same.
+
+        Rows step `where` [N] is true, by default where they advanced. On a CPU the others cost nothing.
+        """
+        where = self.advanced if where is None else where
+        if not where.is_cpu:
+            stepped = step(self.tokens, previous[1][self.parents])
+            return [
+                replace(self, advanced=where).commit(*pair) for pair in zip(stepped, previous, strict=True)
+            ]
+        kept, rows = [values.index_select(0, self.parents) for values in previous], where.nonzero()[:, 0]
+        if len(rows):
+            for values, new in zip(kept, step(self.tokens[rows], kept[1].index_select(0, rows)), strict=True):
+                values.index_copy_(0, rows, new)
+        return kept
 
 
 class ScorerInterface(ABC, Generic[State]):

@@ -96,13 +96,16 @@ class Ensemble:
 
     def score_end(self, states: States, rows: int, end: int, device: torch.device) -> Tensor:
         """Each scorer's share [N, S] of ending the sentence now."""
-        shares = torch.empty(rows, len(self.scorers), device=device)
+        return self.score_tokens(states, torch.full((rows,), end, device=device))
+
+    def score_tokens(self, states: States, tokens: Tensor) -> Tensor:
+        """Each scorer's share [N, S] of one token a row, `tokens` [N]."""
+        shares = torch.empty(len(tokens), len(self.scorers), device=tokens.device)
         for share, (name, scorer) in zip(shares.T, self.scorers.items(), strict=True):
-            candidates = torch.full((rows, 1), end, device=device) if scorer.costly else None
-            scores = self._score(name, states, rows, candidates)
-            if 1 < scores.shape[1] <= end:
-                raise DecodingError(f"the end token is {end}, but {name!r} gives {scores.shape[1]} columns")
-            share.copy_(scores[:, min(end, scores.shape[1] - 1)])
+            scores = self._score(name, states, len(tokens), tokens[:, None] if scorer.costly else None)
+            if 1 < scores.shape[1] <= (highest := int(tokens.max())):
+                raise DecodingError(f"{name!r} gives {scores.shape[1]} columns, too few for token {highest}")
+            share.copy_((scores if scores.shape[1] == 1 else scores.gather(1, tokens[:, None]))[:, 0])
         return shares
 
     def weigh(self, shares: Sequence[float]) -> float:

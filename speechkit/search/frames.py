@@ -25,7 +25,7 @@ class Path(NamedTuple):
     """A token sequence that reached the last frame."""
 
     tokens: list[int]
-    marks: Sequence[Sequence[float]]
+    marks: Sequence[Sequence[float]]  # [MARK_SIZE + S][tokens], or nothing without tokens
     acoustic: float  # of all its alignments that the search kept
     ending: Sequence[float]  # the S scorers' shares of the end
 
@@ -47,8 +47,8 @@ class FrameSearch:
     sos: int | None = None
     """The scorers' prompt, by default `eos`."""
     nbest: int | None = None
-    length_penalty: float = 0.0
-    """Ranks the n-best list by score / ((5 + tokens + 1) / 6) ** length_penalty."""
+    length_penalty: float | None = 0.0
+    """Ranks the n-best list as in `BeamSearch`; 0 is the raw score."""
     pre_beam: int | None = 8
     """Candidates a row that costly scorers see; None shows them all."""
 
@@ -88,9 +88,7 @@ class FrameSearch:
 
     def _hypothesis(self, path: Path, encoded: Encoded) -> Hypothesis:
         names = list(self.ensemble.scorers)
-        starts, frames, log_probs, *shares = (
-            [mark[column] for mark in path.marks] for column in range(MARK_SIZE + len(names))
-        )
+        starts, frames, log_probs, *shares = map(list, path.marks or [()] * (MARK_SIZE + len(names)))
         cut_off = -math.inf in path.ending
         token_scores = {self.acoustic_name: [*log_probs, path.acoustic - sum(log_probs)]}
         for name, per_token, of_end in zip(names, shares, path.ending, strict=True):

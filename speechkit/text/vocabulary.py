@@ -13,6 +13,10 @@ class Vocabulary(Protocol):
     def end(self) -> int:
         """The column that ends a sentence. A model without such a token gets one past its last."""
 
+    @property
+    def spellings(self) -> Sequence[bytes]:
+        """Each token's text in UTF-8, with its leading space; empty for the blank and control tokens."""
+
     def encode(self, text: str) -> list[int]:
         """The tokens of `text`. Nothing in it is read as a control token."""
 

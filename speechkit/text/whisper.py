@@ -1,10 +1,12 @@
 """Whisper's byte-level vocabulary and its control tokens."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from speechkit.text.languages import LANGUAGE_CODES
+from speechkit.text.pieces import byte_level_spelling
 from speechkit.transcript import Seconds
 
 TIMESTAMP_STEP: Seconds = 0.02
@@ -28,6 +30,11 @@ class WhisperVocabulary:
         self.first_timestamp = self.no_timestamps + 1
         self.tasks = {task: added[f"<|{task}|>"] for task in ("transcribe", "translate")}
         self.languages = {code: added[f"<|{code}|>"] for code in LANGUAGE_CODES if f"<|{code}|>" in added}
+
+    @cached_property
+    def spellings(self) -> tuple[bytes, ...]:
+        pieces = (self._tokenizer.id_to_token(token) or "" for token in range(self.end))
+        return (*map(byte_level_spelling, pieces), *[b""] * (self.size - self.end))
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)

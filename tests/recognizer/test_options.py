@@ -61,10 +61,10 @@ def test_numpy_numbers_tuples_and_hydra_configs_are_accepted():
         "weights": {"length": np.float64(2)},
     }
     options = Options().updated(changes)
-    assert (options.beam_size, options.temperatures, options.weighing("decoder").weights) == (
+    assert (options.beam_size, options.temperatures, options.weights) == (
         3,
         (0, 0.5),
-        {"decoder": 1, "length": 2},
+        {"length": 2},
     )
     assert Options().updated(OmegaConf.structured(options)) == options
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from speechkit import CTCSearch, Encoded
 from speechkit.errors import DecodingError, OptionError
+from tests.oracles import ctc_likelihood
 from tests.scripts import Script, random_rule, sentence_score
 
 
@@ -14,11 +15,6 @@ def posteriors(frames, labels, seed, sharpness=1.5):
     return (
         torch.randn(frames, labels, generator=torch.Generator().manual_seed(seed)) * sharpness
     ).log_softmax(1)
-
-
-def likelihood(log_probs, tokens, blank):
-    lengths = torch.tensor(len(log_probs)), torch.tensor(len(tokens))
-    return -F.ctc_loss(log_probs, torch.tensor(tokens, dtype=torch.long), *lengths, blank, "sum").item()
 
 
 def peaked(labels, size=4, peak=0.9995):
@@ -32,7 +28,7 @@ def test_an_exhaustive_beam_equals_ctc_loss_plus_the_lm(blank, eos, costly, seed
     log_probs, rule = posteriors(6, 3, seed), random_rule(max(3, eos + 1), seed)
     labels = [label for label in range(3) if label != blank]
     every = (tokens for length in range(7) for tokens in itertools.product(labels, repeat=length))
-    expected = {tokens: likelihood(log_probs, tokens, blank) for tokens in every}
+    expected = {tokens: ctc_likelihood(log_probs, tokens, blank) for tokens in every}
     weights = {"ctc": 0.7, "lm": 0.4}
     search = CTCSearch(
         blank=blank, eos=eos, beam_size=200, scorers={"lm": Script(rule, costly)}, weights=weights

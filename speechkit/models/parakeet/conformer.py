@@ -9,6 +9,7 @@ from torch import Tensor
 
 from speechkit.models.weights import Weights
 from speechkit.nn.packing import Packing
+from speechkit.nn.positions import sinusoids
 
 _BATCH_NORM_EPSILON = 1e-5
 _FEWEST_POSITIONS = 256
@@ -94,9 +95,8 @@ class RelativeAttention:
 
     def _project_positions(self, frames: int) -> tuple[Tensor, Tensor]:
         weight = self._position_weight
-        rates = 1 / 10_000 ** (torch.arange(0, weight.shape[1], 2, device=weight.device) / weight.shape[1])
-        angles = torch.arange(frames - 1, -frames, -1, device=weight.device)[:, None] * rates
-        waves = torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1).to(weight.dtype)
+        distances = torch.arange(frames - 1, -frames, -1, device=weight.device)
+        waves = sinusoids(distances, weight.shape[1]).to(weight.dtype)
         keys = F.linear(waves, weight).unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
         return keys, self._position_query @ keys.mT
 

@@ -1,6 +1,5 @@
 """A Parakeet checkpoint, or one of its kin, as a CTC or transducer model."""
 
-from dataclasses import replace
 from typing import Any
 
 from speechkit.audio.features import NormalisedLogMel
@@ -31,8 +30,7 @@ def load_ctc(checkpoint: Checkpoint, backend: Backend) -> CTCModel:
     weights, labels = Weights(checkpoint, backend), checkpoint.config["vocab_size"]
     blank = checkpoint.config.get("pad_token_id", labels - 1)
     vocabulary = read_vocabulary(checkpoint, labels, blank)
-    # The head is small, and in half precision its logits would tie.
-    head = (replace(weights, backend=replace(backend, precision="fp32")) / "ctc_head").linear()
+    head = (weights.exact / "ctc_head").linear()
     encoder = _load_encoder(weights, lambda x: head(x.float()))
     return CTCModel(
         encoder=encoder, vocabulary=vocabulary, blank=blank, name=checkpoint.name, device=backend.device

@@ -1,7 +1,6 @@
 """A .nemo archive, shown as a checkpoint in transformers' format. Nothing in it is unpacked or run."""
 
 import json
-import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ import yaml
 from torch import Tensor
 
 from speechkit.errors import first_line
-from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.checkpoint import Checkpoint, rename
 
 # The values that our FastConformer can run. The first is NeMo's default, except in `_NO_DEFAULT`.
 _SUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
@@ -109,7 +108,7 @@ class NemoArchive(Checkpoint):
     def _readers(self) -> dict[str, Callable[[], Tensor]]:
         with self._open("model_weights.ckpt") as file:
             tensors = self._unpickle(file, "model_weights.ckpt")
-        return {_rename(key): partial(tensors.pop, key) for key in tensors}
+        return {rename(key, _RENAMES): partial(tensors.pop, key) for key in tensors}
 
     def _refuse_unsupported(self, settings: dict[str, Any]) -> None:
         kind = settings.get("target", "model").rpartition(".")[2]
@@ -171,9 +170,3 @@ def _audio_config(preprocessor: dict[str, Any]) -> dict[str, Any]:
         "n_fft": preprocessor.get("n_fft") or 1 << (window - 1).bit_length(),
         "preemphasis": preprocessor.get("preemph", 0.97),
     }
-
-
-def _rename(key: str) -> str:
-    for pattern, replacement in _RENAMES.items():
-        key = re.sub(pattern, replacement, key)
-    return key

@@ -11,8 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 from speechkit.audio.features import HOP, mel_filters, whisper_features
 from speechkit.errors import AudioError, ModelError, first_line
 from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.transformer import cache_sized_parts
 from speechkit.models.weights import Weights
-from speechkit.models.whisper.network import WhisperDecoder, WhisperEncoder, cache_sized_parts
+from speechkit.models.whisper.network import WhisperDecoder, WhisperEncoder
 from speechkit.models.whisper.padding import ThinnedEncoded, thin_frames
 from speechkit.nn.backend import Backend
 from speechkit.scorers.interface import Encoded
@@ -36,7 +37,7 @@ class Whisper:
                 "only Whisper's own activation (gelu) and unscaled embeddings are supported"
             )
         try:
-            self.vocabulary = _read_vocabulary(checkpoint)
+            self.vocabulary = read_whisper_vocabulary(checkpoint)
             self._read_decoding_defaults(config | checkpoint.json("generation_config.json"))
             self._build_networks(Weights(checkpoint, backend))
         except KeyError as error:
@@ -51,10 +52,16 @@ class Whisper:
 
     def _build_networks(self, weights: Weights) -> None:
         config = weights.checkpoint.config
+        embedding = weights["model.decoder.embed_tokens.weight"]
         tied = "proj_out.weight" not in weights.checkpoint
-        projection = weights["model.decoder.embed_tokens.weight" if tied else "proj_out.weight"]
         self.decoder = WhisperDecoder(
-            weights / "model.decoder", config["decoder_layers"], config["decoder_attention_heads"], projection
+            weights / "model.decoder",
+            layers=config["decoder_layers"],
+            heads=config["decoder_attention_heads"],
+            embedding=embedding,
+            positions=weights["model.decoder.embed_positions.weight"],
+            projection=self.backend.linear(embedding if tied else weights["proj_out.weight"]),
+            activation="gelu",
         )
         self.encoder = WhisperEncoder(
             weights / "model.encoder", config["encoder_layers"], config["encoder_attention_heads"]
@@ -114,7 +121,7 @@ def _read_tokenizer(checkpoint: Checkpoint) -> tuple[BPE, dict[str, int]]:
     raise checkpoint.error("it has no tokenizer; copy tokenizer.json from the model it was tuned from")
 
 
-def _read_vocabulary(checkpoint: Checkpoint) -> WhisperVocabulary:
+def read_whisper_vocabulary(checkpoint: Checkpoint) -> WhisperVocabulary:
     try:
         pieces, added = _read_tokenizer(checkpoint)
     except ModelError:

@@ -1,6 +1,6 @@
 """Whisper's encoder and decoder, for inference.
 
-Axes: B utterances, T encoder frames, Q new tokens an utterance, D features, H heads, N rows, V tokens.
+Axes: B utterances, T encoder frames, D features.
 """
 
 import torch
@@ -8,23 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from speechkit.cancellation import check_cancelled
+from speechkit.models.transformer import Block, TransformerDecoder
 from speechkit.models.weights import Weights
 from speechkit.models.whisper.padding import ThinnedEncoded
 from speechkit.nn.attention import attend_sequences
-from speechkit.nn.cache import EncoderMemory, KVCache
-from speechkit.nn.layers import Layer
 from speechkit.scorers.interface import Encoded
-
-
-def _projections(attention: Weights, parts: str, heads: int) -> Layer:
-    """The projections named in `parts` ("q", "k", "v") as one layer, with the queries' scale folded in."""
-    weights, biases = [], []
-    for part in parts:
-        weight = attention[f"{part}_proj.weight"]
-        scale = (len(weight) // heads) ** -0.5 if part == "q" else 1.0
-        weights.append(weight * scale)
-        biases.append(torch.zeros(len(weight)) if part == "k" else attention[f"{part}_proj.bias"] * scale)
-    return attention.backend.linear(torch.cat(weights), torch.cat(biases))
 
 
 class _Convolution(nn.Module):
@@ -42,28 +30,7 @@ class _Convolution(nn.Module):
         )
 
 
-class _Block(nn.Module):
-    """The parts that encoder and decoder blocks share."""
-
-    def __init__(self, weights: Weights, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.self_norm = (weights / "self_attn_layer_norm").layer_norm()
-        self.self_in = _projections(weights / "self_attn", "qkv", heads)
-        self.self_out = (weights / "self_attn.out_proj").linear()
-        self.feed_norm = (weights / "final_layer_norm").layer_norm()
-        self.feed_in = (weights / "fc1").linear("gelu")
-        self.feed_out = (weights / "fc2").linear()
-
-    def project(self, x: Tensor) -> Tensor:
-        """[B, T, D] -> queries, keys and values [B, T, 3, H, D / H]."""
-        return self.self_in(self.self_norm(x)).view(*x.shape[:2], 3, self.heads, -1)
-
-    def feed_forward(self, x: Tensor) -> Tensor:
-        return self.feed_out(self.feed_in(self.feed_norm(x))).add_(x)
-
-
-class _EncoderBlock(_Block):
+class _EncoderBlock(Block):
     def forward(self, x: Tensor, bias: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
         """All frames are attended to, with `bias` [B, T]; only the `kept` ones come out."""
         queries, keys, values = self.project(x).unbind(2)
@@ -71,24 +38,6 @@ class _EncoderBlock(_Block):
             windows = torch.arange(len(x), device=x.device)[:, None]
             x, queries = x[windows, kept], queries[windows, kept]
         return self.feed_forward(self.self_out(attend_sequences(queries, keys, values, bias)).add_(x))
-
-
-class _DecoderBlock(_Block):
-    def __init__(self, weights: Weights, heads: int, index: int) -> None:
-        super().__init__(weights, heads)
-        self.index = index
-        self.cross_norm = (weights / "encoder_attn_layer_norm").layer_norm()
-        self.cross_query = _projections(weights / "encoder_attn", "q", heads)
-        self.cross_memory = _projections(weights / "encoder_attn", "kv", heads)
-        self.cross_out = (weights / "encoder_attn.out_proj").linear()
-
-    def forward(self, x: Tensor, cache: KVCache, memory: EncoderMemory) -> Tensor:
-        projected = self.project(x).permute(2, 0, 3, 1, 4)  # [3, B, H, Q, D / H]
-        attended = cache.attend(self.index, projected[0], projected[1:])
-        x = self.self_out(attended.transpose(1, 2).flatten(2)).add_(x)
-        queries = self.cross_query(self.cross_norm(x)).view(*x.shape[:2], self.heads, -1)
-        attended = memory.attend(self.index, queries.transpose(1, 2))
-        return self.feed_forward(self.cross_out(attended.transpose(1, 2).flatten(2)).add_(x))
 
 
 class WhisperEncoder(nn.Module):
@@ -108,40 +57,7 @@ class WhisperEncoder(nn.Module):
         return self.norm(x)
 
 
-class WhisperDecoder(nn.Module):
-    """An `AttentionDecoder`."""
-
-    def __init__(self, weights: Weights, layers: int, heads: int, projection: Tensor) -> None:
-        super().__init__()
-        self.heads = heads
-        self.embedding = weights.placed("embed_tokens.weight")  # [V, D]
-        self.positions = weights.placed("embed_positions.weight")  # [context, D]
-        self.blocks = [_DecoderBlock(weights / f"layers.{i}", heads, i) for i in range(layers)]
-        self.norm = (weights / "layer_norm").layer_norm()
-        self.projection = weights.backend.linear(projection)
-
-    def remember(self, encoded: Encoded) -> EncoderMemory:
-        batch, frames, size = encoded.output.shape
-        memory = self.positions.new_empty(len(self.blocks), 2, batch, self.heads, frames, size // self.heads)
-        for part in cache_sized_parts(encoded.output):
-            for layer, block in zip(memory, self.blocks, strict=True):
-                projected = block.cross_memory(encoded.output[part]).unflatten(2, (2, self.heads, -1))
-                layer[:, part] = projected.permute(2, 0, 3, 1, 4)
+class WhisperDecoder(TransformerDecoder):
+    def frame_bias(self, encoded: Encoded) -> Tensor | None:
         # Whisper was trained to attend to its padding too, so `lengths` masks nothing.
-        bias = encoded.bias if isinstance(encoded, ThinnedEncoded) else None
-        return EncoderMemory(memory, None if bias is None else bias[:, None, None])
-
-    def step(self, tokens: Tensor, positions: Tensor, cache: KVCache, memory: EncoderMemory) -> Tensor:
-        x = F.embedding(tokens, self.embedding) + F.embedding(positions, self.positions)  # [B, Q, D]
-        for block in self.blocks:
-            x = block(x, cache, memory)
-        return self.norm(x)
-
-    def logits(self, features: Tensor) -> Tensor:
-        return self.projection(features)
-
-
-def cache_sized_parts(batch: Tensor) -> list[slice]:
-    """How to split a batch of windows: one already fills a CPU, and more would only leave its cache."""
-    size = 1 if batch.is_cpu else len(batch)
-    return [slice(start, start + size) for start in range(0, len(batch), size)]
+        return encoded.bias if isinstance(encoded, ThinnedEncoded) else None

@@ -13,6 +13,7 @@ from speechkit.audio.windows import Window
 from speechkit.errors import DecodingError, OptionError
 from speechkit.models.whisper.model import Whisper
 from speechkit.nn.cache import EncoderMemory
+from speechkit.recognizer.fusion import Fusion, with_hotwords
 from speechkit.recognizer.options import Options
 from speechkit.recognizer.whisper.fallback import Attempt, best_attempt
 from speechkit.recognizer.whisper.windows import Recording
@@ -25,7 +26,6 @@ from speechkit.scorers.filters import (
     TimestampGrammar,
 )
 from speechkit.scorers.interface import Encoded
-from speechkit.scorers.length import LengthBonus
 from speechkit.search.beam import BeamSearch
 from speechkit.search.sampling import Sampler
 from speechkit.transcript import Hypothesis
@@ -58,8 +58,9 @@ class _Task:
 class WindowDecoder:
     """Whisper under one set of options."""
 
-    def __init__(self, model: Whisper, options: Options) -> None:
+    def __init__(self, model: Whisper, options: Options, fusion: Fusion) -> None:
         self.model = model
+        self.fusion = fusion
         self.options = options
         self.vocabulary = model.vocabulary
         self.language = options.language or model.language
@@ -92,6 +93,7 @@ class WindowDecoder:
         """Decodes a window of each recording, and hands it the result. All or none use timestamps."""
         started = perf_counter()
         encoded = self.model.encode([window.samples for window in windows])
+        encoded = with_hotwords(encoded, [recording.hotwords for recording in recordings])
         self.model.backend.synchronize()
         encoded_at = perf_counter()
 
@@ -163,7 +165,10 @@ class WindowDecoder:
             scorer = AttentionScorer(self.model.decoder, filters, memory.take(pending))
             batch = encoded if len(pending) == len(encoded) else encoded.take(pending)
             batch = replace(batch, prompts=[self._prompt(tasks[index]) for index in pending])
-            for index, nbest in zip(pending, self._search(batch, scorer, temperature), strict=True):
+            nbests = self.fusion.rescore(
+                self._search(batch, scorer, temperature), batch, self.options.length_penalty
+            )
+            for index, nbest in zip(pending, nbests, strict=True):
                 task = tasks[index]
                 sound = task.window.sound_after(0) / SAMPLE_RATE
                 task.attempts.append(Attempt(nbest, temperature, sound, bool(task.earlier_tokens)))
@@ -182,8 +187,8 @@ class WindowDecoder:
     ) -> list[list[Hypothesis]]:
         options = self.options
         shared: dict[str, Any] = {
-            "scorers": {"decoder": decoder, "length": LengthBonus(), **options.scorers},
-            "weights": options.weights,
+            "scorers": {"decoder": decoder, **self.fusion.scorers},
+            "weights": self.fusion.first_weights,
             "sos": self.vocabulary.start,
             "eos": self.vocabulary.end,
             "length_penalty": options.length_penalty,
@@ -193,9 +198,9 @@ class WindowDecoder:
             "max_len_ratio": options.max_len_ratio,
             "context": self.model.context,
         }
-        if options.beam_size and not temperature:
-            shared |= {"finish": options.finish, "patience": options.patience or 1.0}
-            return BeamSearch(beam_size=options.beam_size, **shared)(encoded)
+        if self.fusion.beam_size and not temperature:
+            shared |= {"finish": options.finish or "refill", "patience": options.patience or 1.0}
+            return BeamSearch(beam_size=self.fusion.beam_size, **shared)(encoded)
         sampler = Sampler(
             temperature=temperature, best_of=(options.best_of or 1) if temperature else 1, **shared
         )

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from math import ceil
 
 from speechkit.models.whisper.model import Whisper
-from speechkit.recognizer.options import FRAME_OPTIONS, Options
-from speechkit.recognizer.pipeline import Clip, ProgressCallback, free_memory
+from speechkit.recognizer.fusion import ScorerStore
+from speechkit.recognizer.options import Options
+from speechkit.recognizer.pipeline import Clip, ProgressCallback, free_memory, warn_of_cut_off
 from speechkit.recognizer.whisper.decoder import WindowDecoder
 from speechkit.recognizer.whisper.windows import Recording
 from speechkit.transcript import Transcript
@@ -18,10 +19,11 @@ _MAX_BATCH_SIZE = 64
 
 
 class WhisperPipeline:
-    def __init__(self, model: Whisper, options: Options) -> None:
-        options.refuse(FRAME_OPTIONS, f"Whisper model {model.name!r}")
-        self.model, self.options = model, options.weighing("decoder")
-        self.decoder = WindowDecoder(model, self.options)
+    def __init__(self, model: Whisper, options: Options, store: ScorerStore, has_hotwords: bool) -> None:
+        options.refuse_other_families("Whisper", model.name)
+        self.model, self.options = model, options
+        self.fusion = store.fuse(options, "Whisper", {"decoder": 1.0}, has_hotwords)
+        self.decoder = WindowDecoder(model, options, self.fusion)
         self.batch_size = options.batch_size or self._choose_batch_size()
         self._prompt_fits = len(self.decoder.prompt) <= self.decoder.prompt_room
 
@@ -52,13 +54,13 @@ class WhisperPipeline:
         device = self.model.backend.device
         budget = free_memory(device) // 4
         budget = min(budget, _CPU_BATCH_BYTES) if device.type == "cpu" else budget
-        rows = self.options.beam_size or self.options.best_of or 1
+        rows = self.fusion.beam_size or self.options.best_of or 1
         return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))
 
     def _finish(self, recording: Recording) -> Transcript:
-        transcript = recording.transcript(self.options.weights, self.options.nbest)
+        transcript = recording.transcript(self.fusion.weights, self.options.nbest)
         if transcript.cut_off:
-            _log.warning("%s: decoding reached its length limit, so words may be missing", recording.name)
+            warn_of_cut_off(recording.name)
         if looped := [segment for segment in transcript.segments if segment.looped]:
             _log.warning(
                 "%s: the text repeats itself from %.1f s, and may be wrong", recording.name, looped[0].start

@@ -35,6 +35,7 @@ class Recording:
 
     name: str
     samples: Tensor  # [n]
+    hotwords: Mapping[str, float]
     vocabulary: WhisperVocabulary
     window_size: int
     language: str | None

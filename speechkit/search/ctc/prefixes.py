@@ -3,6 +3,7 @@
 Axes: B utterances still searching, K prefixes an utterance, N = B * K rows, V labels, S scorers.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -143,7 +144,8 @@ class PrefixBeam:
         """Ends the utterances where `done` is true, and returns the positions of the others."""
         rows, by_utterance = self._rows, (len(done), -1)
         endings = self._ensemble.score_end(self._states, len(rows.last), self._end, rows.last.device)
-        outcomes = torch.cat([rows.in_blank.logaddexp(rows.in_token)[:, None], endings], dim=1)
+        acoustic = rows.in_blank.logaddexp(rows.in_token)
+        outcomes = torch.cat([torch.stack([acoustic, rows.fused], dim=1), endings], dim=1)
         nodes, outcomes = rows.nodes.view(by_utterance), outcomes.unflatten(0, by_utterance)
         for position, utterance in enumerate(self.utterances):
             if done[position]:
@@ -159,11 +161,14 @@ class PrefixBeam:
         return staying
 
     def paths(self, utterance: int) -> list[Path]:
-        """The prefixes of a finished utterance, in the beam's order."""
+        """The prefixes of a finished utterance that can make its n-best list."""
         nodes, outcomes = (values.tolist() for values in self._finished[utterance])
-        used = [row for row, outcome in enumerate(outcomes) if outcome[0] != -torch.inf]
+        used = [row for row, outcome in enumerate(outcomes) if outcome[0] != -torch.inf] or [0]
+        scores = [acoustic + fused + self._ensemble.weigh(ending) for acoustic, fused, *ending in outcomes]
+        if self._search.length_penalty == 0 and all(math.isfinite(scores[row]) for row in used):
+            used = sorted(used, key=lambda row: -scores[row])[: self._search.nbest]  # reading one is slow
         paths = []
-        for row in used or [0]:
+        for row in used:
             tokens, marks = self._trail.read(nodes[row], MARK_SIZE + len(self._weights))
-            paths.append(Path(tokens, marks.tolist(), outcomes[row][0], outcomes[row][1:]))
+            paths.append(Path(tokens, marks.T.tolist(), outcomes[row][0], outcomes[row][2:]))
         return paths

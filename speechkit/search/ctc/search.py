@@ -6,7 +6,7 @@ Axes: B utterances, T frames, V labels with the blank.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 from typing import ClassVar
 
 import torch
@@ -70,7 +70,8 @@ class CTCSearch(FrameSearch):
             for frame, label in enumerate(labels)
             if label != self.blank and (not frame or label != labels[frame - 1])
         ]
-        return Path([labels[at] for at in starts], [(at, 1, peaks[at]) for at in starts], sum(peaks), ())
+        marks: list[Sequence[float]] = [starts, [1] * len(starts), [peaks[at] for at in starts]]
+        return Path([labels[at] for at in starts], marks, sum(peaks), ())
 
     def _prefix_beam(
         self, encoded: Encoded, log_probs: Tensor, labels: Tensor, peaks: Tensor, real: Tensor
@@ -109,12 +110,10 @@ def _normalise(posteriors: Tensor, real: Tensor) -> Tensor:
 
 def _stretch(path: Path, labels: list[int], peaks: list[float]) -> Path:
     """Lets each token last while it stays the best label, and marks it with its highest probability."""
-    limits = [*(int(mark[0]) for mark in path.marks[1:]), len(labels)]
-    marks = []
-    for token, (start, _, log_prob, *shares), limit in zip(path.tokens, path.marks, limits, strict=False):
-        stop = int(start) + 1
-        while stop < limit and labels[stop] == token:
-            log_prob = max(log_prob, peaks[stop])
-            stop += 1
-        marks.append((start, stop - start, log_prob, *shares))
-    return path._replace(marks=marks)
+    starts, _, heard, *shares = path.marks
+    frames, log_probs = [1] * len(starts), list(heard)
+    for place, (start, limit) in enumerate(pairwise([*map(int, starts), len(labels)])):
+        while (stop := start + frames[place]) < limit and labels[stop] == path.tokens[place]:
+            log_probs[place] = max(log_probs[place], peaks[stop])
+            frames[place] += 1
+    return path._replace(marks=[starts, frames, log_probs, *shares])

@@ -63,23 +63,26 @@ def loop_labels(search: FrameSearch, networks: Networks, encoded: Encoded, max_s
     prediction = networks.start(len(walks))
     while True:
         choices, log_probs = _find_tokens(networks, walks, prediction.output, bool(ensemble.scorers))
-        staying = sorted(choices)
+        staying = [row for row, walk in enumerate(walks) if walk.frame < walk.length]
         if len(staying) < len(walks):
             endings = ensemble.score_end(states, len(walks), end, device).tolist()
-            for row, walk in enumerate(walks):
-                if row not in choices:
-                    paths[walk.index] = Path(walk.tokens, walk.marks, walk.acoustic, endings[row])
+            for walk, ending in zip(walks, endings, strict=True):
+                if walk.frame >= walk.length:
+                    paths[walk.index] = Path(
+                        walk.tokens, list(zip(*walk.marks, strict=True)), walk.acoustic, ending
+                    )
             if not staying:
                 return [paths[index] for index in range(len(encoded))]
             prediction = networks.take(prediction, torch.tensor(staying, device=device))
         if log_probs is not None:
             choices = _choose_with_scorers(search, states, choices, log_probs)
 
-        walks, taken = [walks[row] for row in staying], [choices[row] for row in staying]
-        for walk, choice in zip(walks, taken, strict=True):
-            walk.take(choice, choice.label == blank)
-        tokens = torch.tensor([choice.label for choice in taken], device=device)
-        emitting = [row for row, choice in enumerate(taken) if choice.label != blank]
+        for row, choice in choices.items():
+            walks[row].take(choice, choice.label == blank)
+        walks = [walks[row] for row in staying]
+        labels = [choices[row].label if row in choices else blank for row in staying]
+        tokens = torch.tensor(labels, device=device)
+        emitting = [row for row, label in enumerate(labels) if label != blank]
         prediction = networks.advance(prediction, tokens, emitting)
         if ensemble.scorers:
             selection = Selection(torch.tensor(staying, device=device), tokens, tokens != blank, staying)
@@ -89,12 +92,13 @@ def loop_labels(search: FrameSearch, networks: Networks, encoded: Encoded, max_s
 def _find_tokens(
     networks: Networks, walks: list[_Walk], predictions: Tensor, keep_log_probs: bool
 ) -> tuple[dict[int, _Choice], Tensor | None]:
-    """Takes blanks until each row meets a token or its end. Returns those tokens by row, not yet taken,
+    """Takes blanks until most rows meet a token or their end. Returns those tokens by row, not yet taken,
     and on request the log-probabilities [N, V] where each row stopped."""
     choices: dict[int, _Choice] = {}
     kept = None
     seeking = [row for row, walk in enumerate(walks) if walk.frame < walk.length]
-    while seeking:
+    # A call of the joint for a few stragglers costs nearly as much as one for all, so they wait for that.
+    while len(seeking) * 2 > len(choices):
         check_cancelled()
         places = [walks[row].offset + walks[row].frame for row in seeking]
         rows, at = torch.tensor([seeking, places], device=predictions.device)

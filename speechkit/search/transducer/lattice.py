@@ -167,7 +167,9 @@ class Lattice:
                 history, token, mark = history
                 tokens.append(token)
                 marks.append(mark)
-            paths.append(Path(tokens[::-1], marks[::-1], log(mass) + self._log_scale, ending))
+            paths.append(
+                Path(tokens[::-1], list(zip(*marks[::-1], strict=True)), log(mass) + self._log_scale, ending)
+            )
         return paths
 
 

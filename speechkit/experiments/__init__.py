@@ -1,0 +1,1 @@
+"""Work over datasets and corpora."""

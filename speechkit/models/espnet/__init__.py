@@ -1,0 +1,1 @@
+"""ESPnet2 hybrid CTC/attention models, and their RNN language models."""

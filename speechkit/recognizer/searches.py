@@ -1,0 +1,97 @@
+"""The search that a set of options asks of a CTC, transducer or hybrid model."""
+
+from typing import Any
+
+from speechkit.errors import OptionError
+from speechkit.models.frames import FrameModel, HybridModel, TransducerModel
+from speechkit.recognizer.fusion import Fusion, Scorers, ScorerStore
+from speechkit.recognizer.options import Options
+from speechkit.scorers.attention import AttentionScorer
+from speechkit.scorers.ctc_prefix import CTCPrefixScorer
+from speechkit.search.beam import BeamSearch
+from speechkit.search.ctc import CTCSearch
+from speechkit.search.transducer import TransducerSearch
+from speechkit.search.transducer.internal_lm import InternalLM
+
+Search = CTCSearch | TransducerSearch | BeamSearch
+
+_CTC_WEIGHT = 0.3  # as in most of ESPnet's recipes
+
+
+def plan_search(
+    model: FrameModel, options: Options, store: ScorerStore, has_hotwords: bool
+) -> tuple[Search, Fusion]:
+    kind = (
+        "transducer"
+        if isinstance(model, TransducerModel)
+        else "hybrid"
+        if isinstance(model, HybridModel)
+        else "CTC"
+    )
+    options.refuse_other_families(kind, model.name)
+    if any(options.temperature or ()):
+        raise OptionError(
+            f"temperature does not apply to the {kind} model {model.name!r}, which does not sample"
+        )
+    if model.language and options.language not in (None, model.language):
+        raise OptionError(
+            f"language cannot change in a call for model {model.name!r}; give it to speechkit.load"
+        )
+    if isinstance(model, HybridModel):
+        return _hybrid(model, options, store, has_hotwords)
+    if isinstance(model, TransducerModel):
+        ilm = InternalLM(model.predictor, model.joint, model.blank, len(model.durations))
+        fusion = store.fuse(options, "transducer", {"decoder": 1.0}, has_hotwords, {"ilm": ilm})
+        return TransducerSearch(
+            predictor=model.predictor,
+            joint=model.joint,
+            durations=model.durations,
+            ignore_durations=options.ignore_durations,
+            max_symbols=options.max_symbols or model.max_symbols,
+            blank=model.blank,
+            **_shared(options, fusion),
+        ), fusion
+    in_pieces = any(
+        len(spelling.decode(errors="ignore").strip()) > 2 for spelling in model.vocabulary.spellings
+    )
+    fusion = store.fuse(options, "pieces" if in_pieces else "characters", {"ctc": 1.0}, has_hotwords)
+    return CTCSearch(
+        blank=model.blank, skip_threshold=options.skip_threshold, **_shared(options, fusion)
+    ), fusion
+
+
+def _shared(options: Options, fusion: Fusion) -> dict[str, Any]:
+    return {
+        "beam_size": fusion.beam_size,
+        # Otherwise all are needed, since several may spell one text.
+        "nbest": 1 if options.nbest == 1 and not fusion.second_pass else None,
+        "scorers": fusion.scorers,
+        "weights": fusion.first_weights,
+        "length_penalty": None if options.normalize_length else options.length_penalty or 0.0,
+    }
+
+
+def _hybrid(
+    model: HybridModel, options: Options, store: ScorerStore, has_hotwords: bool
+) -> tuple[Search, Fusion]:
+    """With ESPnet's ways of finishing and ranking."""
+    end = model.vocabulary.end
+    offered: Scorers = {"decoder": AttentionScorer(model.decoder)}
+    own = {"decoder": 1.0}
+    if model.ctc_head:
+        offered["ctc"] = CTCPrefixScorer(model.ctc_head, model.blank, end)
+        own = {"decoder": 1 - _CTC_WEIGHT, "ctc": _CTC_WEIGHT}
+    fusion = store.fuse(options, "hybrid", own, has_hotwords, offered)
+    return BeamSearch(
+        sos=end,
+        eos=end,
+        finish="refill" if options.finish == "refill" else "shrink",
+        patience=options.patience or 1.0,
+        end_margin=None if options.max_len_ratio or options.sample_len else BeamSearch.end_margin,
+        min_len=options.min_len,
+        min_len_ratio=options.min_len_ratio,
+        max_len=options.sample_len,
+        max_len_ratio=options.max_len_ratio if options.max_len_ratio or options.sample_len else 1.0,
+        context=model.context,
+        **_shared(options, fusion),
+    ), fusion

@@ -1,0 +1,1 @@
+"""Biasing towards phrases."""

@@ -1,0 +1,194 @@
+accum_grad: 1
+adapter: lora
+adapter_conf: {}
+allow_multi_rates: false
+allow_variable_data_keys: false
+aux_ctc_tasks: []
+batch_bins: 1000000
+batch_size: 20
+batch_type: folded
+best_model_criterion:
+- - train
+  - loss
+  - min
+- &id001
+  - valid
+  - loss
+  - min
+- - train
+  - acc
+  - max
+- - valid
+  - acc
+  - max
+bpemodel: null
+category_sample_size: 10
+category_upsampling_factor: 0.5
+chunk_default_fs: null
+chunk_discard_short_samples: true
+chunk_excluded_key_prefixes: []
+chunk_length: 500
+chunk_max_abs_length: null
+chunk_shift_ratio: 0.5
+cleaner: null
+collect_stats: false
+create_graph_in_tensorboard: false
+ctc_conf:
+  brctc_group_strategy: end
+  brctc_risk_factor: 0.0
+  brctc_risk_strategy: exp
+  ctc_type: builtin
+  dropout_rate: 0.0
+  ignore_nan_grad: null
+  reduce: true
+  zero_infinity: true
+cudnn_benchmark: false
+cudnn_deterministic: true
+cudnn_enabled: true
+dataset_scaling_factor: 1.2
+dataset_upsampling_factor: 0.5
+ddp_comm_hook: null
+decoder: transformer
+decoder_conf:
+  attention_heads: 2
+  dropout_rate: 0.0
+  linear_units: 48
+  num_blocks: 2
+deepspeed_config: null
+detect_anomaly: false
+dist_backend: nccl
+dist_init_method: env://
+dist_launcher: null
+dist_master_addr: null
+dist_master_port: null
+dist_rank: null
+dist_world_size: null
+drop_last_iter: false
+dry_run: false
+early_stopping_criterion: *id001
+encoder: conformer
+encoder_conf:
+  attention_heads: 2
+  cnn_module_kernel: 7
+  dropout_rate: 0.0
+  linear_units: 48
+  num_blocks: 1
+  output_size: 24
+  rel_pos_type: latest
+exclude_weight_decay: false
+exclude_weight_decay_conf: {}
+fold_length: []
+freeze_param: []
+frontend: default
+frontend_conf:
+  hop_length: 160
+  n_fft: 256
+  n_mels: 16
+g2p: null
+grad_clip: 5.0
+grad_clip_type: 2.0
+grad_noise: false
+gradient_as_bucket_view: true
+ignore_init_mismatch: false
+init: null
+init_param: []
+input_size: null
+iterator_type: sequence
+joint_net_conf: null
+keep_nbest_models:
+- 10
+local_rank: null
+log_interval: null
+log_level: INFO
+max_batch_size: null
+max_cache_fd: 32
+max_cache_size: 0.0
+max_epoch: 40
+min_batch_size: 1
+model: espnet
+model_conf:
+  ctc_weight: 0.3
+multi_task_dataset: false
+multiple_iterator: false
+multiprocessing_distributed: false
+nbest_averaging_interval: 0
+no_forward_run: false
+noise_apply_prob: 1.0
+noise_db_range: '13_15'
+noise_scp: null
+non_linguistic_symbols: null
+normalize: utterance_mvn
+normalize_conf: {}
+num_att_plot: 3
+num_cache_chunks: 1024
+num_iters_per_epoch: null
+num_workers: 1
+optim: adadelta
+optim_conf: {}
+output_dir: null
+patience: null
+postencoder: null
+postencoder_conf: {}
+preencoder: null
+preencoder_conf: {}
+preprocessor: default
+preprocessor_conf: {}
+pretrain_path: null
+resume: false
+rir_apply_prob: 1.0
+rir_scp: null
+save_strategy: all
+scheduler: null
+scheduler_conf: {}
+seed: 0
+sharded_ddp: false
+short_noise_thres: 0.5
+shuffle_within_batch: false
+sort_batch: descending
+sort_in_batch: descending
+specaug: null
+specaug_conf: {}
+speech_volume_normalize: null
+token_list:
+- <blank>
+- <unk>
+- a
+- b
+- c
+- d
+- e
+- f
+- <space>
+- <sos/eos>
+token_type: char
+train_data_path_and_name_and_type: []
+train_dtype: float32
+train_shape_file: []
+unused_parameters: false
+upsampling_factor: 0.5
+use_adapter: false
+use_amp: false
+use_deepspeed: false
+use_lang_prompt: false
+use_matplotlib: true
+use_nlp_prompt: false
+use_preprocessor: true
+use_tensorboard: true
+use_tf32: false
+use_wandb: false
+val_scheduler_criterion:
+- valid
+- loss
+valid_batch_bins: null
+valid_batch_size: null
+valid_batch_type: null
+valid_data_path_and_name_and_type: []
+valid_iterator_type: null
+valid_max_cache_size: null
+valid_shape_file: []
+wandb_entity: null
+wandb_id: null
+wandb_model_log_interval: -1
+wandb_name: null
+wandb_project: null
+write_collected_feats: false
