@@ -12,7 +12,7 @@ import transformers
 
 from benchmarks.systems import CORES, in_threads, read
 
-BATCH_SIZE = 8  # the fastest of 4, 8, 16 and 32
+BATCH_SIZE = 8
 
 
 def transformers_system(model, precision, mode):

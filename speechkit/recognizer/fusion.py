@@ -33,7 +33,7 @@ class Tuning(NamedTuple):
 
 
 TUNINGS = {
-    "characters": Tuning(32, 1.6, {"lm": 0.6, "unknown": 0.6, "length": 0.5}, {"lm": 0.6, "length": 0.5}),
+    "characters": Tuning(32, 1.6, {"lm": 0.6, "unknown": 0.6, "length": 0.5}, {"lm": 0.75, "length": 0.5}),
     "pieces": Tuning(8, 1.2, {"lm": 0.25, "unknown": 0.2}, {"lm": 0.15}),
     "transducer": Tuning(4, 1.2, {"lm": 0.1, "unknown": 0.2}, {"lm": 0.1}),
     "hybrid": Tuning(10, 0.8, {"lm": 0.2, "unknown": 0.3}, {"lm": 0.3}),

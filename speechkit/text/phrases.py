@@ -17,10 +17,11 @@ _MAX_FILE_BYTES = 2**25
 _MAX_WEIGHT = 1000
 
 _FILE_NAME = re.compile(r"\.(txt|csv|tsv|lst|list|json|ya?ml|xlsx?)$|^(/|\./|\.\./|~)", re.IGNORECASE)
-_NUMBER = r"[+-]?(?:\d+[.,]?\d*|\.\d+)"
+_NUMBER = r"[+-]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 # "10:30" and "1,000" are phrases, not phrases with weights.
 _WEIGHTED = re.compile(rf"(.*?\S) *(?:[\t;|]|(?<!\d)[,:]|: |,(?!\d{{3}}$))\s*\"?({_NUMBER})\"?")
 _EMPTY_CELLS = re.compile(r'^(""|[\s,;|])+|([\s,;|]|(?<=[\s,;|])"")+$')
+_LOOSE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _HEADER = re.compile(
     r"\"?(hot ?word|phrase|word|term|keyword)s?\"?(\s*[\t,;|]\s*\"?(weight|boost|score)s?\"?)?", re.IGNORECASE
 )
@@ -97,7 +98,7 @@ def _read_line(line: str, name: str) -> tuple[str, float]:
     phrase, weight = match.groups() if (match := _WEIGHTED.fullmatch(line)) else (line, "1")
     if phrase.startswith('"') and len(cells := next(csv.reader([phrase[: 2 * MAX_PHRASE_LENGTH]]))) == 1:
         phrase = cells[0]
-    elif re.search(r"[\t;|]|(?<!\d),|,(?!\d)", phrase):
+    elif re.search(r"[\t;|]", phrase) or (_LOOSE_COMMA.search(phrase) and not re.search(r"[\t;|]", line)):
         raise OptionError(
             f"{name}: {line[:40]!r} has several fields; give one phrase a line, then its weight if any, "
             'and put a phrase with a comma in "quotes"'

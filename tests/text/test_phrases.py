@@ -20,6 +20,11 @@ def test_files_as_people_save_them(tmp_path, text):
     assert read_phrases(str(tmp_path / "a=b, [c].csv")) == CLEAN
 
 
+def test_a_comma_is_part_of_a_phrase_in_quotes_or_before_another_separator(tmp_path):
+    (tmp_path / "list").write_text('"Paris, Texas"\nRome, Ohio\t2E+00\n1,000 Islands\n')
+    assert read_phrases(tmp_path / "list") == {"Paris, Texas": 1, "Rome, Ohio": 2, "1,000 Islands": 1}
+
+
 def test_lists_mappings_and_typed_text():
     assert read_phrases(["a", " ", 747]) == read_phrases("a, 747,") == read_phrases({"a": 1, "747": 1})
 

@@ -16,6 +16,7 @@ IN_WORD, AT_GAP = 0, 1
 _UNSPACED_LETTERS = 3  # a character of an unspaced script says about as much as this many letters
 _MOST_LETTERS = 12  # a longer phrase earns no more, or a model would gain from making it up
 _RAMP = 0.5
+_SHORT_LIST = 200  # past this, each phrase is less likely to be spoken, and earns less
 
 
 def patterns(phrase: str) -> list[str]:
@@ -32,7 +33,7 @@ def patterns(phrase: str) -> list[str]:
 class Automaton:
     """A match holds more the further it gets. Each list has a value a state."""
 
-    def __init__(self, phrases: Mapping[str, float]) -> None:
+    def __init__(self, phrases: Mapping[str, float], cautious: bool = False) -> None:
         self.children: list[dict[int, int]] = [{GAP: AT_GAP}, {}]
         self.fallback = [IN_WORD, IN_WORD]
         """The state of the longest proper suffix that also starts a phrase."""
@@ -43,9 +44,12 @@ class Automaton:
         """Of the phrases that end on reaching the state."""
         # In a long list almost any first letters start some phrase, so they count for less.
         self._ramp = 1 + _RAMP * math.log(max(1, len(phrases)))
+        share = (_SHORT_LIST / max(_SHORT_LIST, len(phrases))) ** 0.25
+        # A long list's many advances crowd the right words out of an attention decoder's narrow beam.
+        self._advance = share**2 if cautious else 1.0
         for phrase, weight in phrases.items():
             if forms := patterns(phrase):
-                self._add(forms, weight)
+                self._add(forms, weight * share)
         self.order = self._link()
         """The states, each after its fallback."""
 
@@ -70,7 +74,8 @@ class Automaton:
                     self.reward.append(0.0)
                 state = self.children[state][letter]
                 if place < len(spelled):
-                    self.held[state] = max(self.held[state], scale * worth[min(place, len(worth) - 1)])
+                    advance = scale * self._advance * worth[min(place, len(worth) - 1)]
+                    self.held[state] = max(self.held[state], advance)
             self.reward[state] = max(self.reward[state], scale * worth[-1], key=abs)
 
     def _link(self) -> list[int]:

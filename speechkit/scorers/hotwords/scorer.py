@@ -137,7 +137,9 @@ class HotwordScorer(ScorerInterface[HotwordState]):
             more = f" and {len(left_out) - _NAMED_PHRASES} more" if len(left_out) > _NAMED_PHRASES else ""
             names = ", ".join(left_out[:_NAMED_PHRASES])
             _log.warning("hotwords: the model's vocabulary cannot spell %s%s; left out", names, more)
-        return self._speller.compile({phrase: weight for phrase, weight in usable.items() if weight})
+        return self._speller.compile(
+            {phrase: weight for phrase, weight in usable.items() if weight}, self._once
+        )
 
 
 def _weighted(phrases: Phrases) -> tuple[tuple[str, float], ...]:

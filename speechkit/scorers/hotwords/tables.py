@@ -64,8 +64,8 @@ class Speller:
     def _single_letters(self) -> set[int]:
         return {string[0] for string in self.strings if len(string) == 1}
 
-    def compile(self, phrases: Mapping[str, float]) -> Tables:
-        automaton = Automaton(phrases)
+    def compile(self, phrases: Mapping[str, float], cautious: bool) -> Tables:
+        automaton = Automaton(phrases, cautious)
         arcs: list[Arcs] = [{} for _ in automaton.children]
         for state in automaton.order[1:]:
             arcs[state] = self._find_arcs(automaton, state)
