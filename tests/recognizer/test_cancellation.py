@@ -19,6 +19,14 @@ SEARCHES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A process that a script starts in the background ignores the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 class Interrupter(LengthBonus):
     """Acts in the third step."""
 
