@@ -84,5 +84,10 @@ def encode_each(
         check_cancelled()
         return encode(F.pad(waveform, (0, max(0, fewest_samples - len(waveform)))))
 
-    outputs = map_in_lanes(padded, waveforms, list(map(len, waveforms)), device)
-    return pad_sequence(outputs, batch_first=True), torch.tensor(list(map(len, outputs)), device=device)
+    return pad_frames(map_in_lanes(padded, waveforms, list(map(len, waveforms)), device))
+
+
+def pad_frames(outputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """What an `Encoder` returns, from each utterance's frames [T, D]."""
+    output = pad_sequence(outputs, batch_first=True)
+    return output, torch.tensor(list(map(len, outputs)), device=output.device)

@@ -100,8 +100,7 @@ class TransformerDecoder(nn.Module):
 
     def frame_bias(self, encoded: Encoded) -> Tensor | None:
         """What cross-attention adds to its score of each frame, [B, T]."""
-        real = torch.arange(encoded.output.shape[1], device=encoded.device) < encoded.lengths[:, None]
-        return mask_to_bias(real, self.positions.dtype)
+        return mask_to_bias(encoded.real_frames, self.positions.dtype)
 
     def step(self, tokens: Tensor, positions: Tensor, cache: KVCache, memory: EncoderMemory) -> Tensor:
         x = F.embedding(tokens, self.embedding) + F.embedding(positions, self.positions)  # [B, Q, D]

@@ -9,6 +9,7 @@ from speechkit.models.checkpoint import Checkpoint
 from speechkit.nn.backend import Backend
 from speechkit.nn.layers import Layer, LayerNorm
 from speechkit.nn.onednn import Activation
+from speechkit.nn.recurrent import LAYER_TENSORS
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Weights:
         """A linear layer or a pointwise convolution, times `scale` before the activation."""
         weight, bias = self.affine() if scale == 1 else (part * scale for part in self.affine())
         return self.backend.linear(weight, bias if bias.any() else None, activation)
+
+    def recurrent_layers(self, layers: int) -> list[list[Tensor]]:
+        """The tensors of PyTorch's LSTM or GRU, as `speechkit.nn.recurrent` takes them."""
+        return [[self[f"{name}_l{layer}"] for name in LAYER_TENSORS] for layer in range(layers)]
 
     def layer_norm(self) -> Layer:
         return LayerNorm(self.placed("weight"), self.placed("bias"), self.norm_epsilon)

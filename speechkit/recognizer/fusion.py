@@ -104,7 +104,9 @@ class ScorerStore:
 
         weights = {name: weight for name, weight in (defaults | options.weights).items() if weight}
         for name in weights.keys() - scorers.keys() - own.keys():
-            _refuse_or_drop(name, leader, options)
+            # A recogniser may hold weights for the hotwords and the LM that only some calls give.
+            if name not in ("hotwords", *_LM_SHARES):
+                raise OptionError(f"weights.{name} belongs to no scorer; this model's is weights.{leader}")
             del weights[name]
         if not any(weights.get(name, 0) > 0 for name in own):
             raise OptionError(f"weights.{leader} must be above 0")
@@ -127,12 +129,6 @@ def _needs_beam(family: str, scorers: Scorers, options: Options) -> bool:
         return False
     built_in = scorers.keys() - options.scorers.keys() - {"length"}
     return bool(built_in - {"hotwords"} if family == "transducer" else built_in)
-
-
-def _refuse_or_drop(name: str, leader: str, options: Options) -> None:
-    """A recogniser may hold weights for the hotwords and the LM that only some calls give."""
-    if name not in ("hotwords", *_LM_SHARES):
-        raise OptionError(f"weights.{name} belongs to no scorer; this model's is weights.{leader}")
 
 
 def _stamp(name: str) -> Sequence[int]:

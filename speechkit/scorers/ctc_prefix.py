@@ -44,8 +44,8 @@ class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
     def init_state(self, encoded: Encoded) -> CTCPrefixState:
         log_probs = self.head(encoded.output).log_softmax(2, torch.float32).mT  # [B, V, T]
         log_probs = F.pad(log_probs, (0, 0, 0, max(0, self.eos + 1 - log_probs.shape[1])), value=-torch.inf)
-        batch, labels, frames = log_probs.shape
-        padding = torch.arange(frames, device=encoded.device) >= encoded.lengths[:, None]
+        batch, labels, _ = log_probs.shape
+        padding = ~encoded.real_frames
         log_probs = log_probs.masked_fill(padding[:, None], -torch.inf).contiguous()
         log_probs[:, self.blank].masked_fill_(padding, 0)
         silent = F.pad(log_probs[:, self.blank].cumsum(1), (1, 0))

@@ -38,6 +38,11 @@ class Encoded:
     def device(self) -> torch.device:
         return self.output.device
 
+    @property
+    def real_frames(self) -> Tensor:
+        """[B, T], false at padding."""
+        return torch.arange(self.output.shape[1], device=self.device) < self.lengths[:, None]
+
     def take(self, utterances: Sequence[int]) -> Self:
         """The batch of just these utterances."""
 

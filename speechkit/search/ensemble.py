@@ -29,6 +29,14 @@ class Proposal:
     shares: list[Tensor]  # S of [N, C], unweighted
 
 
+def end_column(encoded: Encoded, eos: int | None) -> int:
+    """`eos` or, where it is not given, the vocabulary's end."""
+    end = encoded.vocabulary.end if eos is None and encoded.vocabulary else eos
+    if end is None:
+        raise OptionError("scorers need to know the end's column: give eos, or a vocabulary")
+    return end
+
+
 class Ensemble:
     """The scorers whose weight is not 0, by name."""
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from speechkit.errors import DecodingError, OptionError
 from speechkit.scorers.interface import Encoded, ScorerInterface
-from speechkit.search.ensemble import Ensemble, States
+from speechkit.search.ensemble import Ensemble, States, end_column
 from speechkit.search.ranking import rank_score
 from speechkit.transcript import Hypothesis, TokenSpan
 
@@ -71,9 +71,7 @@ class FrameSearch:
         """The scorers' first states, and their column for the end."""
         if not self.ensemble.scorers:
             return {}, self.blank
-        end = encoded.vocabulary.end if self.eos is None and encoded.vocabulary else self.eos
-        if end is None:
-            raise OptionError("scorers need to know the end's column: give eos, or a vocabulary")
+        end = end_column(encoded, self.eos)
         prompts = encoded.prompts or [[end if self.sos is None else self.sos]] * len(encoded)
         return self.ensemble.init_state(replace(encoded, prompts=prompts)), end
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from speechkit.cancellation import check_cancelled
 from speechkit.errors import DecodingError, OptionError
 from speechkit.scorers.interface import Encoded, ScorerInterface, Selection
-from speechkit.search.ensemble import Ensemble
+from speechkit.search.ensemble import Ensemble, end_column
 from speechkit.search.ranking import rank_score
 from speechkit.transcript import Hypothesis
 
@@ -34,9 +34,7 @@ def rescore(
     `eos` is by default the vocabulary's end. `length_penalty` is as in `BeamSearch`.
     """
     ensemble = Ensemble(scorers, weights)
-    eos = encoded.vocabulary.end if eos is None and encoded.vocabulary else eos
-    if eos is None:
-        raise OptionError("scorers need to know the end's column: give eos, or a vocabulary")
+    eos = end_column(encoded, eos)
     if len(nbests) != len(encoded) or not all(nbests):
         raise DecodingError(f"expected {len(encoded)} n-best lists, one an utterance, and none of them empty")
     if taken := [name for nbest in nbests for name in nbest[0].scores if name in ensemble.scorers]:

@@ -11,7 +11,7 @@ from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.weights import Weights
 from speechkit.nn.backend import Backend
 from speechkit.nn.layers import in_few_shapes
-from speechkit.nn.recurrent import CELLS, LAYER_TENSORS
+from speechkit.nn.recurrent import CELLS
 from speechkit.scorers.rnnlm import RNNLMScorer
 from speechkit.text.pieces import PieceVocabulary
 
@@ -30,7 +30,7 @@ class RNNLM:
         names: tuple[str, str, str] = ("embedding", "rnn", "output"),
     ) -> None:
         embedding, rnn, output = (weights.floating / name for name in names)
-        tensors = [[rnn[f"{name}_l{layer}"] for name in LAYER_TENSORS] for layer in range(layers)]
+        tensors = rnn.recurrent_layers(layers)
         self.rnn = CELLS[cell](rnn.backend, embedding["weight"], tensors)
         self.output = in_few_shapes(output.linear())
 

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from speechkit.audio.features import NormalisedLogMel
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.cancellation import check_cancelled
+from speechkit.models.frames import pad_frames
 from speechkit.models.parakeet.conformer import ConformerBlock
 from speechkit.models.weights import Weights
 from speechkit.nn.lanes import lane_count, map_in_lanes
@@ -49,8 +49,7 @@ class FastConformer:
         inputs = [[waveforms[index] for index in part] for part in parts]
         encoded = map_in_lanes(self._encode, inputs, [sum(map(len, part)) for part in inputs], device)
         by_index = dict(zip(chain(*parts), chain(*encoded), strict=True))
-        outputs = [by_index[index] for index in range(len(waveforms))]
-        return pad_sequence(outputs, batch_first=True), torch.tensor(list(map(len, outputs)), device=device)
+        return pad_frames([by_index[index] for index in range(len(waveforms))])
 
     def _encode(self, waveforms: Sequence[Tensor]) -> list[Tensor]:
         inputs = []

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from speechkit.models.weights import Weights
 from speechkit.nn.layers import in_few_shapes
-from speechkit.nn.recurrent import LAYER_TENSORS, LSTM
+from speechkit.nn.recurrent import LSTM
 from speechkit.search.transducer import PredictorState
 
 
@@ -17,9 +17,7 @@ class LSTMPredictor:
     row_axes = (0,)
 
     def __init__(self, weights: Weights, layers: int) -> None:
-        tensors = [
-            [(weights / "lstm")[f"{name}_l{layer}"] for name in LAYER_TENSORS] for layer in range(layers)
-        ]
+        tensors = (weights / "lstm").recurrent_layers(layers)
         self.lstm = LSTM(weights.backend, weights["embedding.weight"], tensors)
         self.projection = in_few_shapes((weights / "decoder_projector").linear())
 

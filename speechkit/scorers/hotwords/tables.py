@@ -80,9 +80,9 @@ class Speller:
     def _find_arcs(self, automaton: Automaton, start: int) -> Arcs:
         """The strings that carry on a match from `start`, to its end or for their whole length."""
         arcs: Arcs = {}
-        paths = [(start, b"", 0.0)]
+        paths = [(start, b"")]
         while paths:
-            state, spelled, reward = paths.pop()
+            state, spelled = paths.pop()
             for letter, child in automaton.children[state].items():
                 longer = spelled + bytes((letter,))
                 if longer not in self._starting:
@@ -91,8 +91,8 @@ class Speller:
                     arcs |= {n: automaton.read(start, self.strings[n]) for n in self._starting[longer]}
                     continue
                 if longer in self.numbers:
-                    arcs[self.numbers[longer]] = (child, reward)
-                paths.append((child, longer, reward))
+                    arcs[self.numbers[longer]] = (child, 0.0)
+                paths.append((child, longer))
         return arcs
 
     def _tabulate(self, automaton: Automaton, arcs: list[Arcs]) -> Tables:

@@ -22,7 +22,7 @@ def word_keys(words: int) -> Tensor:
 
 
 class HashIndex(NamedTuple):
-    """Finds a hash in one of two slots (cuckoo hashing), several times faster than a binary search."""
+    """Finds a hash in one of two slots (cuckoo hashing), whatever the size of the table."""
 
     hashes: Tensor  # [E] distinct
     slots: Tensor  # [a power of two over 2 * E] places in `hashes`
@@ -117,12 +117,3 @@ class NGramTable:
         return self.log_probs.take(places.gather(2, longest[:, :, None])[:, :, 0]) + context.penalties.gather(
             1, longest
         )
-
-    def sentence_score(self, words: Sequence[str]) -> float:
-        """Of `words` as they are written, and of the end."""
-        known = {word: index for index, word in enumerate(self.words)}
-        context, total = self.begin(1), 0.0
-        for key in self.word_keys[[*(known.get(word.encode(), self.unknown) for word in words), self.end]]:
-            total += float(self.score(context, key.view(1, 1)))
-            context = self.follow(context, key.view(1))
-        return total

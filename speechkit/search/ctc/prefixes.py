@@ -12,11 +12,11 @@ from torch import Tensor
 
 from speechkit.cancellation import check_cancelled
 from speechkit.scorers.interface import Encoded, Selection
+from speechkit.scorers.ngram.table import MULTIPLIER
 from speechkit.search.frames import MARK_SIZE, FrameSearch, Path
 from speechkit.search.pruning import best_columns
 from speechkit.search.trail import ROOT, Trail
 
-_MULTIPLIER = 6364136223846793005  # Knuth's, for keys that wrap around at 64 bits
 _EMPTY_KEY, _UNUSED_KEY, _NO_PARENT = 1, -1, -2
 
 
@@ -102,7 +102,7 @@ class PrefixBeam:
             fused=fused,
             last=last,
             shares=shares,
-            keys=torch.where(advanced, tokens.add(old.keys, alpha=_MULTIPLIER), old.keys).masked_fill_(
+            keys=torch.where(advanced, tokens.add(old.keys, alpha=MULTIPLIER), old.keys).masked_fill_(
                 unused, _UNUSED_KEY
             ),
             parent_keys=torch.where(advanced, old.keys, old.parent_keys).masked_fill_(unused, _NO_PARENT),

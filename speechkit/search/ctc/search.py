@@ -46,7 +46,7 @@ class CTCSearch(FrameSearch):
         """One n-best list an utterance, from logits, probabilities or their logs [B, T, V]."""
         encoded = as_encoded(posteriors, lengths)
         self._check_blank(encoded.output.shape[2])
-        real = torch.arange(encoded.output.shape[1], device=encoded.device) < encoded.lengths[:, None]
+        real = encoded.real_frames
         log_probs = _normalise(encoded.output.float(), real)
         peaks, labels = log_probs.max(2)  # [B, T]
         by_frame = [
