@@ -22,7 +22,7 @@ def utterances(librispeech: Path, subset: str) -> list[Utterance]:
     for transcripts in sorted(librispeech.glob(f"{'*' if listing.exists() else subset}/*/*/*.trans.txt")):
         for line in transcripts.read_text().splitlines():
             name, text = line.split(" ", 1)
-            found[name] = Utterance(transcripts.with_name(f"{name}.flac"), text)
+            found[name] = Utterance(next(transcripts.parent.glob(f"{name}.*")), text)
     if not found:
         raise SystemExit(f"{librispeech}: no utterances of {subset}")
     return [found[name] for name in (listing.read_text().split() if listing.exists() else found)]

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from speechkit.models.frames import HybridModel as HybridModel
     from speechkit.models.frames import TransducerModel as TransducerModel
     from speechkit.models.lm.loading import load_lm as load_lm
+    from speechkit.models.second_ctc import load_ctc as load_ctc
     from speechkit.recognizer.loading import load as load
     from speechkit.recognizer.options import Options as Options
     from speechkit.recognizer.recognizer import Recognizer as Recognizer
+    from speechkit.scorers.bridge.scorer import VocabularyBridge as VocabularyBridge
     from speechkit.scorers.ctc_prefix import CTCPrefixScorer as CTCPrefixScorer
     from speechkit.scorers.hotwords.scorer import HotwordScorer as HotwordScorer
     from speechkit.scorers.interface import Encoded as Encoded
@@ -57,9 +59,11 @@ _HOMES = {
     "Transcript": "transcript",
     "TransducerModel": "models.frames",
     "TransducerSearch": "search.transducer",
+    "VocabularyBridge": "scorers.bridge.scorer",
     "Word": "transcript",
     "cancel_on": "cancellation",
     "load": "recognizer.loading",
+    "load_ctc": "models.second_ctc",
     "load_lm": "models.lm.loading",
     "rescore": "search.rescoring",
     "train_lm": "experiments.lm_training",

@@ -3,8 +3,7 @@
 Axes: B utterances, T frames, C channels, V labels.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +13,9 @@ from torch.nn.utils import parametrize
 
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.cancellation import check_cancelled
-from speechkit.errors import first_line
 from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.frames import CTCModel, encode_each
+from speechkit.models.pretrained import load_pretrained, using_transformers
 from speechkit.models.tokenizer import check_language, read_vocabulary
 from speechkit.nn.attention import attend_sequences
 from speechkit.nn.backend import Backend
@@ -122,26 +121,18 @@ def _attend(
 
 def load_transformers_ctc(checkpoint: Checkpoint, backend: Backend, language: str | None) -> CTCModel:
     """`language` picks the adapter of a model that has one a language, as MMS does."""
-    import transformers
-
     if checkpoint.config.get("adapter_attn_dim"):
         language = language or checkpoint.json("tokenizer_config.json").get("target_lang")
         check_language(checkpoint, language)
     else:
         language = None
-    options: dict[str, Any] = {"trust_remote_code": False}
-    try:
-        with _quiet(transformers.utils.logging):
-            extractor = transformers.AutoFeatureExtractor.from_pretrained(checkpoint.location, **options)
-            network, report = transformers.AutoModelForCTC.from_pretrained(
-                checkpoint.location, dtype=torch.float32, output_loading_info=True, **options
-            )
-            if language:
-                network.load_adapter(language)
-    except Exception as error:  # transformers raises many kinds
-        raise checkpoint.error(f"transformers cannot load it: {first_line(error)}") from error
-    if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
-        raise checkpoint.error(f"its weights lack {missing[0]}")
+    network = load_pretrained(checkpoint, "AutoModelForCTC")
+    with using_transformers(checkpoint) as transformers:
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(
+            checkpoint.location, trust_remote_code=False
+        )
+        if language:
+            network.load_adapter(language)
     if extractor.sampling_rate != SAMPLE_RATE:
         raise checkpoint.error(f"it takes audio at {extractor.sampling_rate} Hz; only 16000 is supported")
     blank = network.config.pad_token_id
@@ -153,16 +144,3 @@ def load_transformers_ctc(checkpoint: Checkpoint, backend: Backend, language: st
         device=backend.device,
         language=language,
     )
-
-
-@contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()

@@ -4,7 +4,7 @@ Axes: B utterances, T frames, D features or labels.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Protocol
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from speechkit.cancellation import check_cancelled
+from speechkit.errors import ModelError
 from speechkit.nn.lanes import map_in_lanes
 from speechkit.scorers.attention import AttentionDecoder
 from speechkit.scorers.interface import Encoded
@@ -73,6 +74,26 @@ class HybridModel(FrameModel):
     ctc_head: Callable[[Tensor], Tensor] | None
     context: int | None = None
     """The most tokens that the decoder holds."""
+
+    def ctc_alone(self) -> CTCModel:
+        if self.ctc_head is None:
+            raise ModelError(f"model {self.name!r} has no CTC head")
+        shared = {part.name: getattr(self, part.name) for part in fields(FrameModel)}
+        return replace(CTCModel(**shared), encoder=_WithHead(self.encoder, self.ctc_head))
+
+
+@dataclass(frozen=True)
+class _WithHead:
+    encoder: Encoder
+    head: Callable[[Tensor], Tensor]
+
+    @property
+    def frame_duration(self) -> Seconds:
+        return self.encoder.frame_duration
+
+    def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        output, lengths = self.encoder(waveforms)
+        return self.head(output), lengths
 
 
 def encode_each(

@@ -1,4 +1,4 @@
-"""The tokenizer files of a CTC or transducer checkpoint, as a vocabulary."""
+"""The tokenizer files of a checkpoint, as a vocabulary."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -6,7 +6,10 @@ from typing import Any
 
 from speechkit.errors import ModelError, OptionError, did_you_mean, first_line
 from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.pretrained import using_transformers
 from speechkit.text.pieces import PieceVocabulary, byte_level_spelling
+
+Pieces = tuple[Mapping[int, str | bytes], Callable[[str], list[int]] | None]
 
 
 def check_language(checkpoint: Checkpoint, language: str | None) -> None:
@@ -21,12 +24,7 @@ def read_vocabulary(
     checkpoint: Checkpoint, labels: int, blank: int, language: str | None = None
 ) -> PieceVocabulary:
     """The vocabulary of a model that gives `labels` scores. `language` picks among an MMS model's."""
-    try:
-        pieces, tokenize = _read_pieces(checkpoint, language)
-    except ModelError:
-        raise
-    except Exception as error:  # the tokenizer libraries raise nothing narrower
-        raise checkpoint.error(f"cannot read its tokenizer: {first_line(error)}") from error
+    pieces, tokenize = read_pieces(checkpoint, language)
     spelled = PieceVocabulary(pieces.values()).spellings
     known = [token for token, spelling in zip(pieces, spelled, strict=False) if spelling]
     # Some heads have a few spare rows, for control tokens that the tokenizer's files leave out.
@@ -39,11 +37,23 @@ def read_vocabulary(
     )
 
 
-def _read_pieces(
-    checkpoint: Checkpoint, language: str | None
-) -> tuple[Mapping[int, str | bytes], Callable[[str], list[int]] | None]:
+def read_pieces(checkpoint: Checkpoint, language: str | None = None) -> Pieces:
+    """Each token's piece, and the model's own tokenizer if it has one."""
+    try:
+        return _read_pieces(checkpoint, language)
+    except ModelError:
+        raise
+    except Exception as error:  # the tokenizer libraries raise nothing narrower
+        raise checkpoint.error(f"cannot read its tokenizer: {first_line(error)}") from error
+
+
+def _read_pieces(checkpoint: Checkpoint, language: str | None) -> Pieces:
     if tokenizer := checkpoint.json("tokenizer.json"):
         return _from_tokenizers(tokenizer)
+    if checkpoint.file("merges.txt"):  # GPT-2's files from before tokenizer.json
+        with using_transformers(checkpoint) as transformers:
+            old = transformers.AutoTokenizer.from_pretrained(checkpoint.location, trust_remote_code=False)
+        return _from_tokenizers(json.loads(old.backend_tokenizer.to_str()))
     if vocab := checkpoint.json("vocab.json"):
         vocab = vocab[language] if language else vocab
         return _from_characters(vocab, checkpoint.json("tokenizer_config.json")), None

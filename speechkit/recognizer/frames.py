@@ -9,9 +9,9 @@ import torch
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.windows import Window, next_window
 from speechkit.cancellation import check_cancelled
-from speechkit.errors import DecodingError
+from speechkit.errors import AudioError, DecodingError
 from speechkit.models.frames import FrameModel, HybridModel
-from speechkit.recognizer.fusion import ScorerStore, with_hotwords
+from speechkit.recognizer.fusion import ScorerStore
 from speechkit.recognizer.options import Options
 from speechkit.recognizer.pipeline import (
     Clip,
@@ -22,6 +22,7 @@ from speechkit.recognizer.pipeline import (
     warn_of_cut_off,
 )
 from speechkit.recognizer.searches import plan_search
+from speechkit.text.languages import short_code
 from speechkit.text.words import group_words
 from speechkit.transcript import Hypothesis, Seconds, Segment, TokenSpan, Transcript
 
@@ -48,10 +49,13 @@ class FramePipeline:
     def __init__(self, model: FrameModel, options: Options, store: ScorerStore, has_hotwords: bool) -> None:
         self.model, self.options = model, options
         self.search, self.fusion = plan_search(model, options, store, has_hotwords)
+        self.fusion.check_language(model.language or options.language)
+        known = (language for reach in self.fusion.reaches for language in reach.languages)
+        self._language = model.language or options.language or next(known, None)
         rows = _MAX_DECODER_ROWS if isinstance(model, HybridModel) else _MAX_ROWS
         self.batch_size = options.batch_size or max(1, min(_BATCH_SIZE, rows // (self.fusion.beam_size or 1)))
 
-    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]:
+    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript | AudioError]:
         pieces = [list(_cut(clip)) for clip in clips]
         done = 0.0
         for batch in self._batches([piece for own in pieces for piece in own]):
@@ -72,7 +76,10 @@ class FramePipeline:
     def _decode(self, batch: list[_Piece]) -> None:
         started = perf_counter()
         encoded = self.model.encode([piece.window.samples for piece in batch])
-        encoded = with_hotwords(encoded, [piece.hotwords for piece in batch])
+        encoded = self.fusion.prepare(encoded, [piece.hotwords for piece in batch])
+        encoded = replace(
+            encoded, languages=[short_code(self._language)] * len(batch) if self._language else None
+        )
         encoded.lengths.tolist()  # waits for the device, so that the clock reads true
         encoded_at = perf_counter()
         try:
@@ -86,7 +93,7 @@ class FramePipeline:
             piece.nbest = [_place(hypothesis, piece.window) for hypothesis in nbest]
             piece.timings = {name: time * len(piece.window.samples) / total for name, time in timings.items()}
 
-    def _finish(self, clip: Clip, pieces: list[_Piece]) -> Transcript:
+    def _finish(self, clip: Clip, pieces: list[_Piece]) -> Transcript | AudioError:
         parts = [piece.nbest[0] for piece in pieces]
         words, segments = [], []
         for piece, part in zip(pieces, parts, strict=True):
@@ -103,6 +110,8 @@ class FramePipeline:
         if any(part.cut_off for part in parts):
             warn_of_cut_off(clip.name)
         text = " ".join(segment.text for segment in segments)
+        if cause := self.fusion.wrong_script(text):
+            return AudioError(f"{clip.name}: {cause}")
         penalty = self.search.length_penalty
         return Transcript(
             nbest=pieces[0].nbest

@@ -1,58 +1,52 @@
 """The scorers that a set of options adds to a model's own, and their weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from speechkit.errors import OptionError
+from speechkit.models.frames import CTCModel
 from speechkit.models.lm.loading import LanguageModel, load_lm
+from speechkit.models.second_ctc import SecondCTC, load_ctc
 from speechkit.nn.backend import Backend
 from speechkit.recognizer.options import Options
+from speechkit.recognizer.reach import Reach
+from speechkit.recognizer.tunings import TUNINGS, Tuning
 from speechkit.scorers.hotwords.scorer import HotwordScorer
 from speechkit.scorers.interface import Encoded, ScorerInterface
 from speechkit.scorers.length import LengthBonus
 from speechkit.search.rescoring import rescore
-from speechkit.text.vocabulary import Vocabulary
+from speechkit.text.languages import short_code
+from speechkit.text.vocabulary import Vocabulary, in_pieces
 from speechkit.transcript import Hypothesis
 
 Scorers = dict[str, ScorerInterface[Any]]
 
-_CACHED_LMS = 2
-_LM_SHARES = ("lm", "unknown")
+_CACHED_MODELS = 2
+_PER_CALL_SHARES = ("hotwords", "lm", "unknown", "second_ctc")  # a recogniser may hold their weights unused
 
 
-class Tuning(NamedTuple):
-    """A model family's defaults, from docs/benchmarks.md."""
-
-    beam_size: int  # where a scorer needs a beam
-    hotwords: float
-    word_lm: Mapping[str, float]
-    token_lm: Mapping[str, float]
-
-
-TUNINGS = {
-    "characters": Tuning(32, 1.6, {"lm": 0.6, "unknown": 0.6, "length": 0.5}, {"lm": 0.75, "length": 0.5}),
-    "pieces": Tuning(8, 1.2, {"lm": 0.25, "unknown": 0.2}, {"lm": 0.15}),
-    "transducer": Tuning(4, 1.2, {"lm": 0.1, "unknown": 0.2}, {"lm": 0.1}),
-    "hybrid": Tuning(10, 0.8, {"lm": 0.2, "unknown": 0.3}, {"lm": 0.3}),
-    "Whisper": Tuning(5, 0.85, {"lm": 0.15, "unknown": 0.3}, {"lm": 0.15}),
-}
-
-
-@dataclass(frozen=True)
+@dataclass
 class Fusion:
     """`weights` has the model's own too, and no zeros."""
 
     scorers: Scorers
     weights: dict[str, float]
-    second_pass: Scorers
-    beam_size: int | None
+    second_pass: Scorers = field(default_factory=dict)
+    beam_size: int | None = None
+    reaches: list[Reach] = field(default_factory=list)
+    ctc: CTCModel | None = None
 
     @property
     def first_weights(self) -> dict[str, float]:
         return {name: weight for name, weight in self.weights.items() if name not in self.second_pass}
+
+    def prepare(self, encoded: Encoded, hotwords: Sequence[Mapping[str, float]]) -> Encoded:
+        """With what the scorers need besides the model's own output."""
+        second = self.ctc.encode(encoded.waveforms) if self.ctc and encoded.waveforms else None
+        return replace(encoded, hotwords=hotwords if any(hotwords) else None, second=second)
 
     def rescore(
         self, nbests: list[list[Hypothesis]], encoded: Encoded, length_penalty: float | None
@@ -62,13 +56,28 @@ class Fusion:
         weights = {name: self.weights[name] for name in self.second_pass}
         return rescore(nbests, self.second_pass, weights, encoded, length_penalty=length_penalty)
 
+    def knows(self, language: str) -> bool:
+        return all(reach.knows(language) for reach in self.reaches)
+
+    def wrong_language(self, language: str) -> str:
+        return next(reach.wrong_language(language) for reach in self.reaches if not reach.knows(language))
+
+    def check_language(self, language: str | None) -> None:
+        if language and self.reaches and not self.knows(short_code(language)):
+            raise OptionError(self.wrong_language(short_code(language)))
+
+    def wrong_script(self, text: str) -> str | None:
+        return next(filter(None, (reach.wrong_script(text) for reach in self.reaches)), None)
+
 
 class ScorerStore:
     """Builds the scorers of one recogniser, and keeps those that take long to build."""
 
     def __init__(self, vocabulary: Vocabulary, backend: Backend) -> None:
         self._vocabulary, self._backend = vocabulary, backend
-        self._load_lm = lru_cache(_CACHED_LMS)(self._read_lm)
+        self._load_lm = lru_cache(_CACHED_MODELS)(self._read_lm)
+        self._prompt_lm = lru_cache(_CACHED_MODELS)(lambda prompt, *key: self._load_lm(*key).prompted(prompt))
+        self._load_ctc = lru_cache(_CACHED_MODELS)(self._read_ctc)
         self._hotwords = cache(partial(HotwordScorer, vocabulary))
 
     def fuse(
@@ -83,43 +92,69 @@ class ScorerStore:
 
         `offered` are scorers that come with the model.
         """
-        tuning, (leader, *_) = TUNINGS[family], own
-        scorers: Scorers = {"length": LengthBonus(), **(offered or {})}
-        defaults = dict(own)
+        fusion, tuning = Fusion({"length": LengthBonus(), **(offered or {})}, dict(own)), TUNINGS[family]
+        ctc_name = "second_ctc" if next(iter(own)) == "ctc" else "ctc"
+        if options.ctc and options.weights.get(ctc_name) != 0:
+            tuning = self._add_ctc(fusion, ctc_name, options.ctc, options, family)
         if options.lm and options.weights.get("lm") != 0:
-            lm = self._load_lm(options.lm, options.lm_unit, _stamp(options.lm))
-            scorers |= {"lm": lm.scorer} | ({"unknown": lm.unknown_words} if lm.unknown_words else {})
-            tuned = tuning.word_lm if lm.unknown_words else tuning.token_lm
-            # The penalty and the bonus balance the LM, so they follow its weight.
-            scale = max(0.0, options.weights.get("lm", tuned["lm"])) / tuned["lm"]
-            defaults = {name: weight * scale for name, weight in tuned.items()} | defaults
+            self._add_lm(fusion, options.lm, options, tuning)
         if has_hotwords and options.weights.get("hotwords") != 0:
-            scorers["hotwords"], defaults["hotwords"] = (
-                self._hotwords(once=family in ("Whisper", "hybrid")),
-                tuning.hotwords,
-            )
-        for name in options.scorers.keys() & {*own, *defaults.keys() & scorers.keys()}:
-            raise OptionError(f"scorers.{name}: that name belongs to a built-in scorer")
-        scorers |= options.scorers
+            fusion.scorers["hotwords"] = self._hotwords(once=family in ("Whisper", "hybrid"))
+            fusion.weights["hotwords"] = tuning.hotwords
+        _add_users_own(fusion, options, own)
 
-        weights = {name: weight for name, weight in (defaults | options.weights).items() if weight}
-        for name in weights.keys() - scorers.keys() - own.keys():
-            # A recogniser may hold weights for the hotwords and the LM that only some calls give.
-            if name not in ("hotwords", *_LM_SHARES):
-                raise OptionError(f"weights.{name} belongs to no scorer; this model's is weights.{leader}")
-            del weights[name]
-        if not any(weights.get(name, 0) > 0 for name in own):
-            raise OptionError(f"weights.{leader} must be above 0")
-        scorers = {name: scorer for name, scorer in scorers.items() if name in weights}
-        late = [name for name in scorers if options.rescore and name in (*_LM_SHARES, "length")]
-        if options.rescore and "lm" not in late:
-            raise OptionError("rescore needs an lm, with a weight other than 0")
-        beam_size = options.beam_size or (tuning.beam_size if _needs_beam(family, scorers, options) else None)
-        first = {name: scorer for name, scorer in scorers.items() if name not in late}
-        return Fusion(first, weights, {name: scorers[name] for name in late}, beam_size)
+        if options.beam_size or _needs_beam(family, fusion.scorers, options):
+            fusion.beam_size = options.beam_size or tuning.beam_size
+        if options.rescore:
+            if not fusion.reaches:
+                raise OptionError("rescore needs an lm or a ctc, with a weight other than 0")
+            late = ("lm", "unknown", "length", *[ctc_name] * bool(fusion.ctc))
+            fusion.second_pass = {name: fusion.scorers.pop(name) for name in late if name in fusion.scorers}
+        return fusion
+
+    def _add_ctc(self, fusion: Fusion, share: str, name: str, options: Options, family: str) -> Tuning:
+        """Returns the defaults that go with it."""
+        ctc = self._load_ctc(name, options.ctc_language or options.language, _stamp(name))
+        if family == "Whisper":
+            family = f"Whisper with CTC over {'pieces' if in_pieces(ctc.model.vocabulary) else 'characters'}"
+        fusion.scorers[share], fusion.weights[share], fusion.ctc = ctc.scorer, TUNINGS[family].ctc, ctc.model
+        languages = [short_code(options.ctc_language)] if options.ctc_language else ctc.languages
+        fusion.reaches.append(Reach("ctc", name, languages, ctc.scorer))
+        return TUNINGS[family]
+
+    def _add_lm(self, fusion: Fusion, name: str, options: Options, tuning: Tuning) -> None:
+        lm: LanguageModel = self._prompt_lm(options.lm_prompt, name, options.lm_unit, _stamp(name))
+        fusion.scorers |= {"lm": lm.scorer} | ({"unknown": lm.unknown_words} if lm.unknown_words else {})
+        tuned = tuning.words if lm.unknown_words else tuning.causal if lm.causal else tuning.tokens
+        # The penalty and the bonus balance the LM, so they follow its weight.
+        scale = max(0.0, options.weights.get("lm", tuned["lm"])) / tuned["lm"]
+        fusion.weights |= {share: weight * scale for share, weight in tuned.items()}
+        languages = [short_code(options.lm_language)] if options.lm_language else lm.languages
+        fusion.reaches.append(Reach("lm", name, languages, lm.scorer))
 
     def _read_lm(self, name: str, unit: str | None, _: Sequence[int]) -> LanguageModel:
         return load_lm(name, self._vocabulary, self._backend, unit)
+
+    def _read_ctc(self, name: str, language: str | None, _: Sequence[int]) -> SecondCTC:
+        return load_ctc(name, self._vocabulary, self._backend, language)
+
+
+def _add_users_own(fusion: Fusion, options: Options, own: Mapping[str, float]) -> None:
+    """Adds the scorers and weights of `options`, and then drops whatever has no weight."""
+    leader = next(iter(own))
+    for name in options.scorers.keys() & {*own, *fusion.weights.keys() & fusion.scorers.keys()}:
+        raise OptionError(f"scorers.{name}: that name belongs to a built-in scorer")
+    scorers = fusion.scorers | options.scorers
+    weights = {name: weight for name, weight in (fusion.weights | options.weights).items() if weight}
+    for name in weights.keys() - scorers.keys() - own.keys():
+        if name not in _PER_CALL_SHARES:
+            hint = "name a CTC model with ctc=" if name == "ctc" else f"this model's is weights.{leader}"
+            raise OptionError(f"weights.{name} belongs to no scorer; {hint}")
+        del weights[name]
+    if not any(weights.get(name, 0) > 0 for name in own):
+        raise OptionError(f"weights.{leader} must be above 0")
+    fusion.scorers = {name: scorer for name, scorer in scorers.items() if name in weights}
+    fusion.weights = weights
 
 
 def _needs_beam(family: str, scorers: Scorers, options: Options) -> bool:
@@ -136,7 +171,3 @@ def _stamp(name: str) -> Sequence[int]:
     path = Path(name).expanduser()
     files = [path] if path.is_file() else sorted(path.glob("*.safetensors"))
     return tuple(file.stat().st_mtime_ns for file in files)
-
-
-def with_hotwords(encoded: Encoded, lists: Sequence[Mapping[str, float]]) -> Encoded:
-    return replace(encoded, hotwords=lists) if any(lists) else encoded

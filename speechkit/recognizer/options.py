@@ -18,19 +18,28 @@ from speechkit.text.phrases import read_phrases
 
 FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 MAX_BEAM_SIZE = 1000
-TEXT_OPTIONS = ("model", "predictor", "lm", "prompt")
+TEXT_OPTIONS = ("model", "predictor", "ctc", "lm", "lm_prompt", "prompt")
 """Taken as typed: neither interpolated nor split at commas."""
 LOADING_OPTIONS = ("model", "head", "predictor", "device", "precision", "padding_stride", "threads")
 """Fixed once a model is loaded."""
 
 _LABEL_OPTIONS = ("finish", "patience", "sample_len", "min_len", "min_len_ratio", "max_len_ratio")
 _FAMILY_OPTIONS = {
-    "Whisper": (*_LABEL_OPTIONS, "padding_stride", "best_of", "task", "prompt", "suppress_tokens", "filters"),
+    "Whisper": (
+        *_LABEL_OPTIONS,
+        "padding_stride",
+        "recombine",
+        "best_of",
+        "task",
+        "prompt",
+        "suppress_tokens",
+        "filters",
+    ),
     "hybrid": (*_LABEL_OPTIONS, "normalize_length"),
     "CTC": ("head", "skip_threshold", "normalize_length"),
     "transducer": ("head", "predictor", "max_symbols", "ignore_durations", "normalize_length"),
 }
-_BUILT_IN_WEIGHTS = ("decoder", "ctc", "lm", "unknown", "ilm", "hotwords", "length")
+_BUILT_IN_WEIGHTS = ("decoder", "ctc", "second_ctc", "lm", "unknown", "ilm", "hotwords", "length")
 _OBJECT_OPTIONS = ("scorers", "filters")
 _CHOICES = {
     "task": ("transcribe", "translate"),
@@ -74,6 +83,7 @@ class Options:
     nbest: int | None = None
     finish: str | None = None
     patience: float | None = None
+    recombine: bool | None = None
     length_penalty: float | None = None
     normalize_length: bool = False
     temperature: list[float] | None = None
@@ -97,7 +107,11 @@ class Options:
     suppress_blank: bool = True
     suppress_tokens: list[int] = field(default_factory=lambda: [-1])
 
+    ctc: str | None = None
+    ctc_language: str | None = None
     lm: str | None = None
+    lm_language: str | None = None
+    lm_prompt: str | None = None
     lm_unit: str | None = None
     rescore: bool = False
     hotwords: Any = None
@@ -149,7 +163,7 @@ class Options:
 
         if name in ("temperature", "suppress_tokens") and isinstance(value, Real):
             value = [value]
-        if name == "language" and value is False:  # how YAML reads Norwegian's code
+        if name.endswith("language") and value is False:  # how YAML reads Norwegian's code
             value = "no"
         try:
             typed = OmegaConf.merge(_SCHEMA, {name: _plain(value)})[name]  # type: ignore[index]
@@ -161,7 +175,7 @@ class Options:
             raise OptionError(f"{name}={value!r} is not valid: it must hold plain numbers")
         if name == "weights":
             return self.weights | value
-        return language_code(value) if name == "language" and value is not None else value
+        return language_code(value) if name.endswith("language") and value is not None else value
 
     def _problems(self) -> Iterator[str]:
         yield from self._value_problems()
@@ -195,9 +209,13 @@ class Options:
             yield "patience needs beam_size"
         if self.patience is not None and self.finish == "shrink":
             yield "patience needs finish=refill"
-        if self.rescore and not (self.lm or self.scorers):
-            yield "rescore needs an lm"
-        has_own_beam = not self.beam_size and (self.lm or self.hotwords)
+        if self.rescore and not (self.lm or self.ctc):
+            yield "rescore needs an lm or a ctc"
+        if self.lm_prompt and not self.lm:
+            yield "lm_prompt needs a causal LM, such as lm=openai-community/gpt2"
+        if self.ctc and self.task == "translate" and self.weights.get("ctc") != 0:
+            yield f"ctc {self.ctc!r} scores the words that were said, so it cannot serve task=translate"
+        has_own_beam = not self.beam_size and (self.lm or self.ctc or self.hotwords)
         if self.nbest and self.nbest > (self.beam_size or self.best_of or 1) and not has_own_beam:
             yield f"nbest={self.nbest} needs a beam_size or best_of of at least {self.nbest}"
         if self.sample_len and self.min_len > self.sample_len:

@@ -8,6 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from speechkit.errors import AudioError
 from speechkit.search.ranking import rank_score
 from speechkit.transcript import Hypothesis, Transcript
 
@@ -26,7 +27,9 @@ class Pipeline(Protocol):
 
     batch_size: int
 
-    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]: ...
+    def transcribe(
+        self, clips: Sequence[Clip], progress: ProgressCallback
+    ) -> list[Transcript | AudioError]: ...
 
 
 def free_memory(device: torch.device) -> int:

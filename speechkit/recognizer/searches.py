@@ -12,6 +12,7 @@ from speechkit.search.beam import BeamSearch
 from speechkit.search.ctc import CTCSearch
 from speechkit.search.transducer import TransducerSearch
 from speechkit.search.transducer.internal_lm import InternalLM
+from speechkit.text.vocabulary import in_pieces
 
 Search = CTCSearch | TransducerSearch | BeamSearch
 
@@ -51,10 +52,8 @@ def plan_search(
             blank=model.blank,
             **_shared(options, fusion),
         ), fusion
-    in_pieces = any(
-        len(spelling.decode(errors="ignore").strip()) > 2 for spelling in model.vocabulary.spellings
-    )
-    fusion = store.fuse(options, "pieces" if in_pieces else "characters", {"ctc": 1.0}, has_hotwords)
+    family = "pieces" if in_pieces(model.vocabulary) else "characters"
+    fusion = store.fuse(options, family, {"ctc": 1.0}, has_hotwords)
     return CTCSearch(
         blank=model.blank, skip_threshold=options.skip_threshold, **_shared(options, fusion)
     ), fusion

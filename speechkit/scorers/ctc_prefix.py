@@ -8,6 +8,7 @@ Axes: B utterances, K rows an utterance, N = B * K rows, T frames, V labels, C c
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -17,21 +18,21 @@ from torch import Tensor
 from speechkit.scorers.interface import Encoded, ScorerInterface, Selection
 
 _MOST_VALUES = 2**24  # of one [N, C, T] tensor
+_FEW_VALUES = 2048  # below which a scan costs more in calls than in arithmetic
 
 
 class CTCPrefixState(NamedTuple):
-    log_probs: Tensor  # [utterances of the first batch * V, T], a certain blank past each one's end
-    labels: int
-    firsts: Tensor  # [N, 1] each row's first label in `log_probs`
+    log_probs: Tensor  # [utterances of the first batch, V, T], a certain blank past each one's end
+    prefix: Tensor  # [N, 1] the log-probability that the sentence starts with the row's tokens
+    firsts: Tensor  # [N, 1] V times each row's utterance
     in_blank: Tensor  # [N, T + 1] the log-probability that t frames spell the prefix and end in a blank
     in_any: Tensor  # [N, T + 1] and that they spell it at all
     last: Tensor  # [N, 1] the prefix's last token
-    prefix: Tensor  # [N, 1] the log-probability that the sentence starts with it
 
 
 @dataclass(frozen=True)
 class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
-    """A sentence's shares add up to minus `ctc_loss`. It serves label searches only.
+    """A sentence's shares add up to minus `ctc_loss`.
 
     `head` turns encoder output [B, T, D] into logits [B, T, V]. `eos` may be the blank, or past the labels.
     """
@@ -40,6 +41,7 @@ class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
     blank: int
     eos: int
     costly = True
+    ragged = True
 
     def init_state(self, encoded: Encoded) -> CTCPrefixState:
         log_probs = self.head(encoded.output).log_softmax(2, torch.float32).mT  # [B, V, T]
@@ -51,49 +53,66 @@ class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
         silent = F.pad(log_probs[:, self.blank].cumsum(1), (1, 0))
         firsts = torch.arange(batch, device=encoded.device)[:, None] * labels
         last, prefix = torch.full_like(firsts, self.blank), silent.new_zeros(batch, 1)
-        return CTCPrefixState(log_probs.flatten(0, 1), labels, firsts, silent, silent, last, prefix)
+        return CTCPrefixState(log_probs, prefix, firsts, silent, silent, last)
 
     def score(self, state: CTCPrefixState, candidates: Tensor | None) -> Tensor:
+        log_probs, prefix, firsts, in_blank, in_any, last = state
         if candidates is None:
-            candidates = torch.arange(state.labels, device=state.last.device).expand(len(state.last), -1)
-        parts = candidates.split(max(1, _MOST_VALUES // state.in_any.numel()), dim=1)
-        sums = [_log_sum(_emissions(state, part).add_(state.in_any[:, None, :-1])) for part in parts]
-        doubled = _log_sum(_emissions(state, state.last).add_(state.in_blank[:, None, :-1]))
-        scores = torch.where(candidates == state.last, doubled, torch.cat(sums, dim=1))
+            candidates = torch.arange(log_probs.shape[1], device=last.device).expand(len(last), -1)
+        parts = candidates.split(max(1, _MOST_VALUES // in_any.numel()), dim=1)
+        sums = [_log_sum(_emissions(log_probs, firsts + part).add_(in_any[:, None, :-1])) for part in parts]
+        doubled = _log_sum(_emissions(log_probs, firsts + last).add_(in_blank[:, None, :-1]))
+        scores = torch.where(candidates == last, doubled, torch.cat(sums, dim=1))
         scores.masked_fill_(candidates == self.blank, -torch.inf)
-        scores = torch.where(candidates == self.eos, state.in_any[:, -1:], scores)
-        return scores - state.prefix.clamp(min=torch.finfo().min)
+        scores = torch.where(candidates == self.eos, in_any[:, -1:], scores)
+        return scores - prefix.clamp(min=torch.finfo().min)
 
     def select_state(self, state: CTCPrefixState, selection: Selection) -> CTCPrefixState:
-        old = CTCPrefixState(state.log_probs, state.labels, *(rows[selection.parents] for rows in state[2:]))
-        tokens = selection.tokens[:, None]
-        token, blank = _emissions(old, F.pad(tokens, (0, 1), value=self.blank)).unbind(1)
+        return CTCPrefixState(
+            state.log_probs, *selection.step_rows(partial(self._step, state.log_probs), state[1:])
+        )
+
+    def _step(
+        self,
+        log_probs: Tensor,
+        tokens: Tensor,
+        firsts: Tensor,
+        in_blank: Tensor,
+        in_any: Tensor,
+        last: Tensor,
+    ) -> tuple[Tensor, ...]:
+        tokens = tokens[:, None]
+        token, blank = _emissions(log_probs, firsts + F.pad(tokens, (0, 1), value=self.blank)).unbind(1)
         # A double needs a blank between.
-        entering = torch.where(tokens == old.last, old.in_blank, old.in_any)[:, :-1] + token
-        in_token = F.pad(log_scan(token, entering), (1, 0), value=-torch.inf)
-        in_blank = F.pad(log_scan(blank, in_token[:, :-1] + blank), (1, 0), value=-torch.inf)
-        new = (in_blank, in_blank.logaddexp(in_token), tokens, _log_sum(entering)[:, None])
-        advanced = selection.advanced[:, None]
-        kept = (torch.where(advanced, *pair) for pair in zip(new, old[3:], strict=True))
-        return CTCPrefixState(old.log_probs, old.labels, old.firsts, *kept)
+        entering = torch.where(tokens == last, in_blank, in_any)[:, :-1] + token
+        in_token = F.pad(log_scan(token.T, entering.T).T, (1, 0), value=-torch.inf)
+        in_blank = F.pad(log_scan(blank.T, (in_token[:, :-1] + blank).T).T, (1, 0), value=-torch.inf)
+        return _log_sum(entering)[:, None], firsts, in_blank, in_blank.logaddexp(in_token), tokens
 
 
 def log_scan(gains: Tensor, inflows: Tensor) -> Tensor:
-    """x[t] = logaddexp(x[t - 1] + gains[t], inflows[t]) along the last axis, from x[-1] = -inf.
+    """x[t] = logaddexp(x[t - 1] + gains[t], inflows[t]) along the first axis, from x[-1] = -inf.
 
-    Each step doubles the stretch that an entry accounts for. Nothing is subtracted, so fp32 is enough.
+    Nothing is subtracted, so fp32 is enough.
     """
-    gains, totals, span = gains.clone(), inflows.clone(), 1
-    while span < gains.shape[-1]:
-        totals[..., span:] = totals[..., span:].logaddexp(totals[..., :-span] + gains[..., span:])
-        gains[..., span:] = gains[..., span:] + gains[..., :-span]
+    totals, span = inflows.clone(memory_format=torch.contiguous_format), 1
+    if len(gains) > 1 and gains.numel() > _FEW_VALUES and gains.is_cpu:
+        # Less work in more steps: solve for every other entry, and then fill in the rest.
+        odd, even, gains = totals[1::2], totals[2::2], gains.contiguous()
+        odd[:] = log_scan(gains[1::2] + gains[:-1:2], odd.logaddexp(totals[:-1:2] + gains[1::2]))
+        torch.logaddexp(even, totals[1:-1:2] + gains[2::2], out=even)
+        return totals
+    gains = gains.clone(memory_format=torch.contiguous_format)
+    while span < len(gains):  # each step doubles the stretch that an entry accounts for
+        torch.logaddexp(later := totals[span:], totals[:-span] + gains[span:], out=later)
+        gains[span:] = gains[span:] + gains[:-span]
         span *= 2
     return totals
 
 
-def _emissions(state: CTCPrefixState, tokens: Tensor) -> Tensor:
-    """[N, C] -> a new tensor [N, C, T]"""
-    return F.embedding(state.firsts + tokens, state.log_probs)
+def _emissions(log_probs: Tensor, labels: Tensor) -> Tensor:
+    """`labels` [N, C], counted across the batch -> a new tensor [N, C, T]"""
+    return F.embedding(labels, log_probs.flatten(0, 1))
 
 
 def _log_sum(values: Tensor) -> Tensor:

@@ -30,6 +30,8 @@ class Encoded:
     hotwords: Sequence[Collection[str]] | None = None  # a mapping gives each phrase a weight
     vocabulary: Vocabulary | None = None
     frame_duration: Seconds = 1.0  # so that times count frames where it is not given
+    languages: Sequence[str] | None = None  # codes, of the text; by default English
+    second: "Encoded | None" = None  # the same utterances through the model that the option `ctc` names
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -56,6 +58,8 @@ class Encoded:
             waveforms=pick(self.waveforms),
             prompts=pick(self.prompts),
             hotwords=pick(self.hotwords),
+            languages=pick(self.languages),
+            second=None if self.second is None else self.second.take(utterances),
         )
 
 
@@ -74,24 +78,24 @@ class Selection:
         return torch.where(advanced, stepped, previous[self.parents])
 
     def step_rows(
-        self,
-        step: Callable[[Tensor, Tensor], Sequence[Tensor]],
-        previous: tuple[Tensor, Tensor],
-        where: Tensor | None = None,
+        self, step: Callable[..., Sequence[Tensor]], previous: Sequence[Tensor], where: Tensor | None = None
     ) -> list[Tensor]:
-        """Commits a network's `step(tokens, hidden) -> (output, hidden)` on `previous`, a pair of the same.
+        """Commits a network's `step(tokens, *hidden) -> (output, *hidden)` on `previous`, the same tuple.
 
         Rows step `where` [N] is true, by default where they advanced. On a CPU the others cost nothing.
         """
         where = self.advanced if where is None else where
         if not where.is_cpu:
-            stepped = step(self.tokens, previous[1][self.parents])
+            stepped = step(self.tokens, *(values[self.parents] for values in previous[1:]))
             return [
                 replace(self, advanced=where).commit(*pair) for pair in zip(stepped, previous, strict=True)
             ]
         kept, rows = [values.index_select(0, self.parents) for values in previous], where.nonzero()[:, 0]
+        if len(rows) == len(where):
+            return list(step(self.tokens, *kept[1:]))
         if len(rows):
-            for values, new in zip(kept, step(self.tokens[rows], kept[1].index_select(0, rows)), strict=True):
+            stepped = step(self.tokens[rows], *(values.index_select(0, rows) for values in kept[1:]))
+            for values, new in zip(kept, stepped, strict=True):
                 values.index_copy_(0, rows, new)
         return kept
 
@@ -107,6 +111,8 @@ class ScorerInterface(ABC, Generic[State]):
     """Whether to score only the candidates that the other scorers rank highest."""
     bonus: bool = False
     """Whether its scores are rewards, not log-probabilities that make every token cost something."""
+    ragged: bool = False
+    """Whether its rows may come in any order and number, which spares a vocabulary bridge the padding."""
 
     @abstractmethod
     def init_state(self, encoded: Encoded) -> State:

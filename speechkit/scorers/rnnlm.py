@@ -28,6 +28,8 @@ class RNNLMState(NamedTuple):
 class RNNLMScorer(ScorerInterface[RNNLMState]):
     """The network first reads `start`. Tokens in `skipped` score 0, and it never reads them."""
 
+    ragged = True
+
     def __init__(self, network: RecurrentLM, start: int, skipped: Sequence[int] = ()) -> None:
         self.network, self.start = network, start
         hidden = network.init_state(1)

@@ -5,6 +5,7 @@ Axes: B utterances, K hypotheses an utterance, N = B * K rows, C candidates a ro
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from torch import Tensor
@@ -14,6 +15,7 @@ from speechkit.scorers.interface import Encoded
 from speechkit.search.ensemble import Proposal
 from speechkit.search.label import LabelSearch, Progress
 from speechkit.search.pruning import best_columns
+from speechkit.search.wording import Recombiner
 from speechkit.transcript import Hypothesis
 
 # ESPnet's end detection looks at the hypotheses that ended this many steps ago.
@@ -40,6 +42,8 @@ class BeamSearch(LabelSearch):
     """With "shrink", stop when three steps running end only hypotheses this far below the best."""
     pre_beam_ratio: float | None = 1.5
     """Costly scorers see this many times `beam_size` candidates a row, and the end; None shows them all."""
+    recombine: bool = False
+    """Keeps only the best way to write the same words, and prunes by the score a letter."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,19 +59,32 @@ class BeamSearch(LabelSearch):
     def __call__(self, encoded: Encoded) -> list[list[Hypothesis]]:
         """One n-best list an utterance, best first."""
         pre_beam = None if self.pre_beam_ratio is None else int(self.pre_beam_ratio * self.beam_size)
-        return self._search(encoded, self.beam_size, pre_beam, self._prune)
+        if not self.recombine:
+            return self._search(encoded, self.beam_size, pre_beam, self._prune)
+        if encoded.vocabulary is None:
+            raise OptionError("recombine needs a vocabulary, to tell which hypotheses have the same words")
+        recombiner = Recombiner(encoded.vocabulary, len(encoded), encoded.device)
+        prune = partial(self._prune, recombiner=recombiner)
+        return self._search(encoded, self.beam_size, pre_beam, prune, recombiner.keep)
 
-    def _prune(self, proposal: Proposal, scores: Tensor, _: Sequence[Progress]) -> tuple[Tensor, Tensor]:
+    def _prune(
+        self, proposal: Proposal, scores: Tensor, _: Sequence[Progress], recombiner: Recombiner | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Keeps the best tokens of each row, then the best of those in each utterance."""
         # Refilling needs `beam_size` extensions that continue, and each row offers one that ends.
         spare = self.finish == "refill"
-        columns = best_columns(proposal.total, self.beam_size + spare)  # [N, C]
-        extended = scores.reshape(-1, 1) + proposal.total.gather(1, columns)  # [N, C]
-        best = best_columns(extended.view(len(scores), -1), self.beam_size * (1 + spare))  # [B, E]
+        columns = best_columns(proposal.total, self.beam_size + spare + 2 * self.recombine)  # [N, C]
+        extended = (scores.reshape(-1, 1) + proposal.total.gather(1, columns)).view(len(scores), -1)
+        count = self.beam_size * (1 + spare)
+        if recombiner:
+            best, outdone = recombiner.choose(proposal.tokens.gather(1, columns), extended, count)
+            proposal.total.scatter_add_(1, columns, outdone)
+        else:
+            best = best_columns(extended, count)  # [B, E]
         return best // columns.shape[1], columns.reshape(len(scores), -1).gather(1, best)
 
     def _is_settled(self, utterance: Progress) -> bool:
-        ended, leader = utterance.results, utterance.live[0]
+        ended, leader = utterance.results, max(utterance.live)
         if not ended:
             return False
         if self.finish == "refill":

@@ -42,6 +42,8 @@ class Progress:
 
 Chooser = Callable[[Proposal, Tensor, Sequence[Progress]], tuple[Tensor, Tensor]]
 """(proposal, scores [B, K], utterances) -> each extension's hypothesis and proposal column, [B, E] each."""
+Keeper = Callable[[Tensor, slice | list[int]], None]
+"""Is told which of those extensions [B, K] continue, and which utterances stay."""
 
 
 @dataclass(kw_only=True)
@@ -78,7 +80,7 @@ class LabelSearch:
 
     @torch.inference_mode()
     def _search(
-        self, encoded: Encoded, width: int, pre_beam: int | None, choose: Chooser
+        self, encoded: Encoded, width: int, pre_beam: int | None, choose: Chooser, keep: Keeper | None = None
     ) -> list[list[Hypothesis]]:
         if not len(encoded):
             return []
@@ -125,6 +127,8 @@ class LabelSearch:
             used = continues.gather(1, order)
             order = torch.where(used, order, order[:, :1])
             stay = slice(None) if len(staying) == len(searching) else staying
+            if keep:
+                keep(order, stay)
             scores = scores.gather(1, order).masked_fill(~used, -torch.inf)[stay]
             nodes, rows, tokens = (values.gather(1, order)[stay] for values in (nodes, rows, tokens))
             searching = [searching[position] for position in staying]

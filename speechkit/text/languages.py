@@ -37,3 +37,23 @@ def language_code(language: str) -> str:
         hint = did_you_mean(name, _CODES) or "; give a code such as 'en' or a name such as 'english'"
         raise OptionError(f"unknown language {language!r}{hint}")
     return _CODES[name]
+
+
+def short_code(language: str) -> str:
+    """Whisper's code for a name or any other code, as "fr" for "fra" or "fr-CA"; else `language` itself."""
+    name = language.strip().lower()
+    if name in _CODES:
+        return _CODES[name]
+
+    from langcodes import Language, tag_is_valid
+
+    name = name.partition("-")[0]
+    code = Language.get(name).prefer_macrolanguage().language if tag_is_valid(name) else None
+    return {"jv": "jw", "nb": "no", "fil": "tl"}.get(code or "", code or name)
+
+
+def long_code(language: str) -> str:
+    """The ISO 639-3 code, as MMS names its adapters."""
+    from langcodes import Language
+
+    return language if len(language) > 2 else str(Language.get(language).to_alpha3())

@@ -53,14 +53,19 @@ def has_both_cases(spellings: Sequence[bytes]) -> bool:
     return any(map(bytes.islower, spellings)) and any(piece.lower() != piece for piece in spellings)
 
 
+def plain_marks(text: str) -> str:
+    """With typographic apostrophes as plain ones."""
+    return text.translate(_APOSTROPHES)
+
+
 def _blank_gaps(text: str, style: Style) -> str:
     if not (text.isascii() and text.isalnum()):
-        text = unicodedata.normalize("NFC", text).translate(_APOSTROPHES)
-        text = "".join([" " if _is_gap(character, style.inner) else character for character in text])
+        text = plain_marks(unicodedata.normalize("NFC", text))
+        text = "".join([" " if is_gap(character, style.inner) else character for character in text])
     return text if style.keeps_case else text.casefold()
 
 
 @lru_cache(maxsize=4096)
-def _is_gap(character: str, inner: str) -> bool:
+def is_gap(character: str, inner: str) -> bool:
     is_mark = unicodedata.category(character)[0] == "P" and character not in inner + _SPOKEN_PUNCTUATION
     return is_mark or character.isspace()

@@ -22,3 +22,8 @@ class Vocabulary(Protocol):
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of `tokens`, without control tokens and outer spaces."""
+
+
+def in_pieces(vocabulary: Vocabulary) -> bool:
+    """Whether its tokens are word pieces, and not characters."""
+    return any(len(spelling.decode(errors="ignore").strip()) > 2 for spelling in vocabulary.spellings)

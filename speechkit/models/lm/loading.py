@@ -1,30 +1,51 @@
 """From a language model's name to its scorers, for one recogniser's vocabulary."""
 
 import os
+from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from speechkit.errors import ModelError
+from speechkit.errors import ModelError, OptionError
+from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.espnet.files import EspnetCheckpoint
 from speechkit.models.espnet.model import load_espnet_lm
+from speechkit.models.languages import known_languages
 from speechkit.models.lm.arpa import read_arpa
-from speechkit.models.lm.rnn import load_rnnlm
+from speechkit.models.lm.causal import TransformersLM
+from speechkit.models.lm.rnn import MODEL_TYPE, load_rnnlm
 from speechkit.nn.backend import Backend
+from speechkit.scorers.bridge.scorer import VocabularyBridge
 from speechkit.scorers.interface import ScorerInterface
 from speechkit.scorers.ngram.table import NGramTable
 from speechkit.scorers.ngram.tokens import TokenNGramScorer
 from speechkit.scorers.ngram.words import UnknownWordPenalty, WordNGramScorer
-from speechkit.text.pieces import WORD_START
-from speechkit.text.vocabulary import Vocabulary
+from speechkit.text.pieces import WORD_START, PieceVocabulary
+from speechkit.text.vocabulary import Vocabulary, in_pieces
 
 _NEMO_OFFSET = 100  # NeMo writes token i as the character with code i + 100
 _ARPA_SUFFIXES = (".arpa", ".gz", ".lm", ".bin", ".binary")
+_COMMON_WORDS = 20
+_ENGLISH_WORDS = {b"the", b"and", b"of", b"to"}
 
 
 class LanguageModel(NamedTuple):
     scorer: ScorerInterface[Any]
     unknown_words: UnknownWordPenalty | None = None
     """Goes with a model over words."""
+    languages: Sequence[str] = ()
+    """Those that it was made for; empty if unknown."""
+    causal: TransformersLM | None = None
+
+    def prompted(self, prompt: str | None) -> "LanguageModel":
+        """The same causal LM, as it continues the text `prompt`."""
+        if not prompt or prompt.isspace():
+            return self
+        if not (self.causal and isinstance(self.scorer, VocabularyBridge)):
+            raise OptionError("lm_prompt needs a causal LM, such as lm=openai-community/gpt2")
+        bridge = copy(self.scorer)  # which shares its tables
+        bridge.scorer, bridge.continues = self.causal.scorer(prompt), True
+        return self._replace(scorer=bridge)
 
 
 def load_lm(
@@ -33,19 +54,23 @@ def load_lm(
     backend: Backend | None = None,
     unit: str | None = None,
 ) -> LanguageModel:
-    """An ARPA file, or an RNNLM of ours or ESPnet's. `unit` is the option `lm_unit`."""
+    """An ARPA file, an RNNLM of ours or ESPnet's, or a causal LM. `unit` is the option `lm_unit`."""
     name = os.fspath(name)
     backend, path = backend or Backend.choose(), Path(name).expanduser()
     is_arpa = path.is_file() or (path.suffix.lower() in _ARPA_SUFFIXES and not path.is_dir())
     if is_arpa and path.suffix != ".pth":
         return _ngram_scorers(name, read_arpa(path).to(backend.device), vocabulary, unit)
     espnet = EspnetCheckpoint.find(name, "lm")
+    checkpoint = espnet or Checkpoint(name)
+    if not espnet and checkpoint.config.get("model_type") != MODEL_TYPE:
+        causal = TransformersLM(checkpoint, backend)
+        bridge = VocabularyBridge(causal.scorer(), causal.vocabulary, vocabulary, lazy=True)
+        return LanguageModel(bridge, None, known_languages(checkpoint, causal.vocabulary), causal)
     stored = load_espnet_lm(espnet, backend) if espnet else load_rnnlm(name, backend)
-    if tuple(stored.vocabulary.spellings) != tuple(vocabulary.spellings):
-        raise ModelError(
-            f"lm {name!r} was trained on another vocabulary; train one with model= set to this model"
-        )
-    return LanguageModel(stored.scorer)
+    if tuple(stored.vocabulary.spellings) == tuple(vocabulary.spellings):
+        return LanguageModel(stored.scorer)
+    bridge = VocabularyBridge(stored.scorer, stored.vocabulary, vocabulary)
+    return LanguageModel(bridge, None, known_languages(checkpoint, stored.vocabulary))
 
 
 def _ngram_scorers(name: str, table: NGramTable, vocabulary: Vocabulary, unit: str | None) -> LanguageModel:
@@ -66,8 +91,13 @@ def _ngram_scorers(name: str, table: NGramTable, vocabulary: Vocabulary, unit: s
             word.startswith((WORD_START.encode(), "Ġ".encode())) or word == b"|" for word in words
         )
         is_unspaced = not any(spelling.startswith(b" ") for spelling in vocabulary.spellings)
-        in_pieces = has_marker or (is_unspaced and shares["piece"] > 0.9)
-        unit = "nemo" if shares["nemo"] == 1 else "piece" if in_pieces else "word"
+        has_pieces = has_marker or (is_unspaced and shares["piece"] > 0.9)
+        unit = "nemo" if shares["nemo"] == 1 else "piece" if has_pieces else "word"
+    if unit == "piece" and in_pieces(vocabulary):
+        letters = PieceVocabulary(map(_piece_text, words))
+        if all(len(spelling.decode()) <= 1 for spelling in letters.spellings) and b" " in letters.spellings:
+            by_letter = TokenNGramScorer(table, letters, [*words.values(), None])
+            return LanguageModel(VocabularyBridge(by_letter, letters, vocabulary))
     if unit != "word":
         if shares[unit] < 0.5:
             raise ModelError(
@@ -79,15 +109,19 @@ def _ngram_scorers(name: str, table: NGramTable, vocabulary: Vocabulary, unit: s
         raise ModelError(
             f"lm {name!r}: the model's vocabulary can spell only {scorer.lexicon.coverage:.0%} of its words"
         )
-    return LanguageModel(scorer, UnknownWordPenalty(scorer))
+    likeliest = {table.words[index].lower() for index in table.unigrams.argsort()[-_COMMON_WORDS:].tolist()}
+    is_english = len(words) > _COMMON_WORDS and likeliest >= _ENGLISH_WORDS
+    return LanguageModel(scorer, UnknownWordPenalty(scorer), ["en"] if is_english else [])
 
 
 def _match_pieces(words: dict[bytes, int], vocabulary: Vocabulary) -> list[int | None]:
     """Each token's word, however the file marks a space, and in another letter case if need be."""
-    spelled = {}
-    for word, index in words.items():
-        text = word.decode(errors="replace")
-        spelled[" " if text in ("|", "<space>") else text.replace(WORD_START, " ").replace("Ġ", " ")] = index
+    spelled = {_piece_text(word): index for word, index in words.items()}
     folded = {text.casefold(): index for text, index in spelled.items()}
     texts = (spelling.decode(errors="replace") for spelling in vocabulary.spellings)
     return [spelled.get(text, folded.get(text.casefold())) for text in texts]
+
+
+def _piece_text(word: bytes) -> str:
+    text = word.decode(errors="replace")
+    return " " if text in ("|", "<space>") else text.replace(WORD_START, " ").replace("Ġ", " ")

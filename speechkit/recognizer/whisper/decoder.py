@@ -1,7 +1,7 @@
 """Decoding a batch of Whisper windows: prompts, filters, language, and the fallback to sampling."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
@@ -13,7 +13,7 @@ from speechkit.audio.windows import Window
 from speechkit.errors import DecodingError, OptionError
 from speechkit.models.whisper.model import Whisper
 from speechkit.nn.cache import EncoderMemory
-from speechkit.recognizer.fusion import Fusion, with_hotwords
+from speechkit.recognizer.fusion import Fusion
 from speechkit.recognizer.options import Options
 from speechkit.recognizer.whisper.fallback import Attempt, best_attempt
 from speechkit.recognizer.whisper.windows import Recording
@@ -32,6 +32,8 @@ from speechkit.transcript import Hypothesis
 
 # In longer clips Whisper skips whole sentences at a change of speaker, unless it has to give their times.
 _LONGEST_WITHOUT_TIMESTAMPS = 15 * SAMPLE_RATE
+_PLAUSIBLE_LANGUAGE = 0.05
+_FOREIGN_CTC_SCORE = -1.0  # a character
 
 
 @dataclass
@@ -68,6 +70,8 @@ class WindowDecoder:
         """The tokens of earlier text that a prompt may hold, which leaves half of the context to decode."""
         prompt = (options.prompt or "").strip()
         self.prompt = self.vocabulary.encode(f" {prompt}") if prompt else []
+        # CTC settles the length, and normalising would only reward the marks that it lets pass for free.
+        self.length_penalty = options.length_penalty or 0.0 if fusion.ctc else options.length_penalty
         self._check_options()
 
     def _check_options(self) -> None:
@@ -78,6 +82,7 @@ class WindowDecoder:
             )
         if self.model.multilingual and self.language and self.language not in self.vocabulary.languages:
             raise OptionError(f"model {name!r} does not know the language {self.language!r}")
+        self.fusion.check_language("en" if self.options.task == "translate" else self.language)
         for token in self.options.suppress_tokens:
             if not -1 <= token < self.vocabulary.size:
                 raise OptionError(f"suppress_tokens: model {name!r} has no token {token}")
@@ -93,14 +98,14 @@ class WindowDecoder:
         """Decodes a window of each recording, and hands it the result. All or none use timestamps."""
         started = perf_counter()
         encoded = self.model.encode([window.samples for window in windows])
-        encoded = with_hotwords(encoded, [recording.hotwords for recording in recordings])
+        encoded = self.fusion.prepare(encoded, [recording.hotwords for recording in recordings])
         self.model.backend.synchronize()
         encoded_at = perf_counter()
 
         memory = self.model.decoder.remember(encoded)
         no_speech, language_scores = self._listen(encoded, memory)
         tasks = [
-            _Task(recording, window, recording.language or next(iter(scores)), probability)
+            _Task(recording, window, recording.language or self._likeliest(scores), probability)
             for recording, window, scores, probability in zip(
                 recordings, windows, language_scores, no_speech, strict=True
             )
@@ -112,9 +117,31 @@ class WindowDecoder:
             recording, heard = task.recording, task.outcome
             if heard and not recording.language_scores:  # the first window with speech decides
                 recording.language, recording.language_scores = task.language, scores
+                recording.refusal = self._refusal(scores, heard)
             recording.timings["encoder"] += (encoded_at - started) / len(tasks)
             recording.timings["search"] += (finished - encoded_at) / len(tasks)
             recording.accept(task.window, heard, self.options.condition_on_previous_text)
+
+    def _written(self, spoken: str) -> str:
+        return "en" if self.options.task == "translate" else spoken
+
+    def _likeliest(self, scores: Mapping[str, float]) -> str:
+        """Of the languages that the scorers know."""
+        return next((code for code in scores if self.fusion.knows(self._written(code))), next(iter(scores)))
+
+    def _refusal(self, scores: Mapping[str, float], heard: Attempt) -> str | None:
+        """Says so if the speech is in a language that a scorer does not know."""
+        known = sum(score for code, score in scores.items() if self.fusion.knows(self._written(code)))
+        best, detected = heard.nbest[0], next(iter(scores))
+        if known >= _PLAUSIBLE_LANGUAGE:
+            return None
+        # Whisper takes some accents for other languages, so against the user's word it needs a witness.
+        if self.language and not (
+            self.fusion.ctc and best.scores["ctc"] < _FOREIGN_CTC_SCORE * len(best.text)
+        ):
+            return None
+        cause = self.fusion.wrong_language(self._written(detected))
+        return f"the speech is detected as {detected} ({scores[detected]:.0%}); {cause}"
 
     def _listen(self, encoded: Encoded, memory: EncoderMemory) -> tuple[list[float], list[dict[str, float]]]:
         """What follows the start token: each window's probability of no speech, and of each language."""
@@ -164,10 +191,12 @@ class WindowDecoder:
         for temperature in self.options.temperatures:
             scorer = AttentionScorer(self.model.decoder, filters, memory.take(pending))
             batch = encoded if len(pending) == len(encoded) else encoded.take(pending)
-            batch = replace(batch, prompts=[self._prompt(tasks[index]) for index in pending])
-            nbests = self.fusion.rescore(
-                self._search(batch, scorer, temperature), batch, self.options.length_penalty
+            batch = replace(
+                batch,
+                prompts=[self._prompt(tasks[index]) for index in pending],
+                languages=[self._written(tasks[index].language) for index in pending],
             )
+            nbests = self.fusion.rescore(self._search(batch, scorer, temperature), batch, self.length_penalty)
             for index, nbest in zip(pending, nbests, strict=True):
                 task = tasks[index]
                 sound = task.window.sound_after(0) / SAMPLE_RATE
@@ -180,7 +209,7 @@ class WindowDecoder:
         # Sampling a hard clip only trades one guess for another, so by default it takes a loop.
         minds_doubt = task.recording.is_long or self.options.temperature is not None
         best = task.outcome
-        return best is not None and (best.looped or (minds_doubt and best.doubtful))
+        return best is not None and (best.looped or (minds_doubt and best.doubtful and not self.fusion.ctc))
 
     def _search(
         self, encoded: Encoded, decoder: AttentionScorer, temperature: float
@@ -191,7 +220,7 @@ class WindowDecoder:
             "weights": self.fusion.first_weights,
             "sos": self.vocabulary.start,
             "eos": self.vocabulary.end,
-            "length_penalty": options.length_penalty,
+            "length_penalty": self.length_penalty,
             "min_len": options.min_len,
             "min_len_ratio": options.min_len_ratio,
             "max_len": options.sample_len,
@@ -200,6 +229,9 @@ class WindowDecoder:
         }
         if self.fusion.beam_size and not temperature:
             shared |= {"finish": options.finish or "refill", "patience": options.patience or 1.0}
+            shared["recombine"] = (
+                bool(self.fusion.reaches) if options.recombine is None else options.recombine
+            )
             return BeamSearch(beam_size=self.fusion.beam_size, **shared)(encoded)
         sampler = Sampler(
             temperature=temperature, best_of=(options.best_of or 1) if temperature else 1, **shared

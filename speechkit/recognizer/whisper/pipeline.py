@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from math import ceil
 
+from speechkit.errors import AudioError
 from speechkit.models.whisper.model import Whisper
 from speechkit.recognizer.fusion import ScorerStore
 from speechkit.recognizer.options import Options
@@ -27,7 +28,7 @@ class WhisperPipeline:
         self.batch_size = options.batch_size or self._choose_batch_size()
         self._prompt_fits = len(self.decoder.prompt) <= self.decoder.prompt_room
 
-    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript]:
+    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript | AudioError]:
         model, decoder = self.model, self.decoder
         if not self._prompt_fits:
             _log.warning(
@@ -57,8 +58,10 @@ class WhisperPipeline:
         rows = self.fusion.beam_size or self.options.best_of or 1
         return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))
 
-    def _finish(self, recording: Recording) -> Transcript:
+    def _finish(self, recording: Recording) -> Transcript | AudioError:
         transcript = recording.transcript(self.fusion.weights, self.options.nbest)
+        if cause := recording.refusal or self.fusion.wrong_script(transcript.text):
+            return AudioError(f"{recording.name}: {cause}")
         if transcript.cut_off:
             warn_of_cut_off(recording.name)
         if looped := [segment for segment in transcript.segments if segment.looped]:

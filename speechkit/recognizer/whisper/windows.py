@@ -43,6 +43,8 @@ class Recording:
     """The text so far, back to the last window that cannot be trusted."""
     language_scores: dict[str, float] = field(default_factory=dict)
     timings: dict[str, Seconds] = field(default_factory=lambda: {"encoder": 0.0, "search": 0.0})
+    refusal: str | None = None
+    """Why the scorers cannot serve this recording, which then has no more windows."""
     _position: int = 0
     _parts: list[Hypothesis] = field(default_factory=list)  # what was kept of each window
     _nbest: list[Hypothesis] | None = None  # while one window holds all the text
@@ -58,7 +60,7 @@ class Recording:
 
     def next_window(self) -> Window | None:
         """The next stretch that holds sound."""
-        window = next_window(self.samples, self._position, self.window_size)
+        window = None if self.refusal else next_window(self.samples, self._position, self.window_size)
         self._position = window.start if window else len(self.samples)
         return window
 

@@ -4,6 +4,7 @@ Axes: N rows, V tokens, C candidates a row, P prefixes of words.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,18 @@ import torch
 from torch import Tensor
 
 from speechkit.scorers.ngram.table import MULTIPLIER, HashIndex, NGramTable
+from speechkit.text.aloud import SHORT_FORMS
 from speechkit.text.letters import Style, has_both_cases, split_words, token_letters
 from speechkit.text.vocabulary import Vocabulary
+
+# An English model without digits scores a number, or a short form, as a word that it has.
+_NUMBER, _NUMBER_HASH = b"0", ord("0") + 1
+_DIGITS = re.compile(r"(\d|\$|%|£|€)+".encode())
+_STAND_INS = {
+    _NUMBER: b"ten",
+    **{_NUMBER + suffix: b"third" for suffix in (b"st", b"nd", b"rd", b"th", b"s")},
+    **{short.encode(): words[0].encode() for short, words in SHORT_FORMS.items()},
+}
 
 
 class Partial(NamedTuple):
@@ -42,23 +53,34 @@ class Lexicon:
                 and len(parts := split_words(real[index].decode(errors="replace"), self.style)) == 1
             ):
                 spelled[parts[0].encode()] = index
-        self._index_prefixes(table, spelled)
-
         tokens = token_letters(tuple(vocabulary.spellings), self.style)
+        known = set(b"".join(token.letters for token in tokens))
+        self.coverage = sum(known.issuperset(word) for word in spelled) / max(1, len(real))
+        """The share of the words whose letters the vocabulary has."""
+
         device = table.word_keys.device
-        self._token_hashes = _hash_prefixes([token.letters for token in tokens])[0].to(device)  # [V]
+        self._digits = None  # [V] whether each token is part of a number, if numbers need a stand-in
+        if _NUMBER[0] in known and _NUMBER not in spelled and _STAND_INS[_NUMBER] in spelled:
+            spelled = {
+                short: spelled[word] for short, word in _STAND_INS.items() if word in spelled
+            } | spelled
+            digits = [bool(_DIGITS.fullmatch(token.letters)) for token in tokens]
+            tokens = [
+                it._replace(letters=_NUMBER) if digit else it
+                for it, digit in zip(tokens, digits, strict=True)
+            ]
+            self._digits = torch.tensor(digits, device=device)
+        self._index_prefixes(table, spelled)
+        self._token_hashes = hash_prefixes([token.letters for token in tokens])[0].to(device)  # [V]
         self._token_letters = torch.tensor([len(token.letters) for token in tokens], device=device)
         self.gaps = torch.tensor([token.gap for token in tokens], device=device)
         """[V] whether each token ends the word before it."""
         self.gaps[vocabulary.end] = True
         # What a token multiplies the hash so far by.
         self._shifts = torch.tensor(MULTIPLIER, device=device).pow(self._token_letters) * ~self.gaps
-        known = set(b"".join(token.letters for token in tokens))
-        self.coverage = sum(known.issuperset(word) for word in spelled) / max(1, len(real))
-        """The share of the words whose letters the vocabulary has."""
 
     def _index_prefixes(self, table: NGramTable, spelled: dict[bytes, int]) -> None:
-        whole, prefixes, owners = _hash_prefixes(list(spelled))
+        whole, prefixes, owners = hash_prefixes(list(spelled))
         words = torch.tensor(list(spelled.values()), dtype=torch.long)
         hashes, places = torch.cat([prefixes, prefixes.new_zeros(1)]).unique(return_inverse=True)
         self.outside = len(hashes)
@@ -81,12 +103,15 @@ class Lexicon:
     def extend(self, partial: Partial, tokens: Tensor) -> Partial:
         """`partial` [N, 1] after each of `tokens` [N, C]."""
         hashes = self._token_hashes.take(tokens).addcmul_(partial.hashes, self._shifts.take(tokens))
+        if self._digits is not None:  # more digits leave a number what it is
+            goes_on = (partial.hashes == _NUMBER_HASH) & self._digits.take(tokens) & ~self.gaps.take(tokens)
+            hashes.masked_fill_(goes_on, _NUMBER_HASH)
         places, found = self._index.find(hashes)
         letters = partial.letters * ~self.gaps.take(tokens) + self._token_letters.take(tokens)
         return Partial(hashes, letters, places.masked_fill_(~found, self.outside))
 
 
-def _hash_prefixes(strings: Sequence[bytes]) -> tuple[Tensor, Tensor, Tensor]:
+def hash_prefixes(strings: Sequence[bytes]) -> tuple[Tensor, Tensor, Tensor]:
     """The hash of each string; and of every prefix but the empty one, with the string that it comes from."""
     lengths = torch.tensor([len(string) for string in strings], dtype=torch.long)
     letters = torch.frombuffer(bytearray(b"".join(strings) + b"\0"), dtype=torch.uint8)

@@ -20,6 +20,7 @@ class TokenNGramScorer(ScorerInterface[Context]):
     """
 
     costly = True
+    ragged = True
 
     def __init__(self, table: NGramTable, vocabulary: Vocabulary, words: Sequence[int | None]) -> None:
         self.table = table

@@ -1,0 +1,1 @@
+"""A scorer with one vocabulary, in a search over another."""
