@@ -11,7 +11,7 @@ from speechkit.audio.reading import read_audio
 ROOT = Path(__file__).parent.parent
 NEMO = ROOT / "tests" / "data" / "nemo"
 TDT, PARAKEET_CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
-WAV2VEC2 = "facebook/wav2vec2-base-960h"
+WAV2VEC2, GPT2 = "facebook/wav2vec2-base-960h", "openai-community/gpt2"
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from speechkit.nn.backend import Backend
 from speechkit.recognizer.options import Options
 from speechkit.recognizer.reach import Reach
 from speechkit.recognizer.tunings import TUNINGS, Tuning
+from speechkit.scorers.bridge.scorer import VocabularyBridge
 from speechkit.scorers.hotwords.scorer import HotwordScorer
 from speechkit.scorers.interface import Encoded, ScorerInterface
 from speechkit.scorers.length import LengthBonus
@@ -25,6 +26,7 @@ from speechkit.transcript import Hypothesis
 Scorers = dict[str, ScorerInterface[Any]]
 
 _CACHED_MODELS = 2
+_BRIDGE_MARGIN = 10.0
 _PER_CALL_SHARES = ("hotwords", "lm", "unknown", "second_ctc")  # a recogniser may hold their weights unused
 
 
@@ -42,6 +44,12 @@ class Fusion:
     @property
     def first_weights(self) -> dict[str, float]:
         return {name: weight for name, weight in self.weights.items() if name not in self.second_pass}
+
+    @property
+    def pre_beam_margin(self) -> float | None:
+        """A bridge's work grows with its candidates, where that of other scorers has a fixed shape."""
+        is_bridged = any(isinstance(scorer, VocabularyBridge) for scorer in self.scorers.values())
+        return _BRIDGE_MARGIN * max(1.0, self.weights.get("ctc", 0.0)) if is_bridged else None
 
     def prepare(self, encoded: Encoded, hotwords: Sequence[Mapping[str, float]]) -> Encoded:
         """With what the scorers need besides the model's own output."""

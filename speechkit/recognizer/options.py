@@ -29,6 +29,7 @@ _FAMILY_OPTIONS = {
         *_LABEL_OPTIONS,
         "padding_stride",
         "recombine",
+        "adaptive",
         "best_of",
         "task",
         "prompt",
@@ -109,6 +110,7 @@ class Options:
 
     ctc: str | None = None
     ctc_language: str | None = None
+    adaptive: bool | None = None
     lm: str | None = None
     lm_language: str | None = None
     lm_prompt: str | None = None
@@ -229,7 +231,7 @@ class Options:
             if not math.isfinite(weight):
                 yield f"weights.{name} must be finite, not {weight}"
         for name in self.scorers:
-            if name in ("decoder", "length"):
+            if name in ("decoder", "length", "discount"):
                 yield f"scorers.{name}: that name belongs to a built-in scorer"
             if name not in self.weights:
                 yield f"scorers.{name} has no weight; set weights.{name}"

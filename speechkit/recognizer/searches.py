@@ -65,6 +65,7 @@ def _shared(options: Options, fusion: Fusion) -> dict[str, Any]:
         # Otherwise all are needed, since several may spell one text.
         "nbest": 1 if options.nbest == 1 and not fusion.second_pass else None,
         "scorers": fusion.scorers,
+        "pre_beam_margin": fusion.pre_beam_margin,
         "weights": fusion.first_weights,
         "length_penalty": None if options.normalize_length else options.length_penalty or 0.0,
     }

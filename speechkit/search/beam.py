@@ -90,6 +90,8 @@ class BeamSearch(LabelSearch):
         if self.finish == "refill":
             # A wide beam can collect its quota from truncations of a sentence that is still under way.
             has_quota = len(ended) >= round(self.beam_size * self.patience)
+            if self.recombine and self.end_margin is not None:  # few wordings may ever end
+                has_quota |= leader.score < max(ended).score - self.end_margin
             return has_quota and self._rank_score(leader) <= max(map(self._rank_score, ended))
         if self.end_margin is None:
             return False

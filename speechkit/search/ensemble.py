@@ -38,9 +38,17 @@ def end_column(encoded: Encoded, eos: int | None) -> int:
 
 
 class Ensemble:
-    """The scorers whose weight is not 0, by name."""
+    """The scorers whose weight is not 0, by name.
 
-    def __init__(self, scorers: Mapping[str, ScorerInterface[Any]], weights: Mapping[str, float]) -> None:
+    A pre-beam keeps each row's best candidate, and drops others that trail the best by more than `margin`.
+    """
+
+    def __init__(
+        self,
+        scorers: Mapping[str, ScorerInterface[Any]],
+        weights: Mapping[str, float],
+        margin: float | None = None,
+    ) -> None:
         for name, weight in weights.items():
             if not math.isfinite(weight):
                 raise OptionError(f"the weight of {name!r} must be finite, not {weight}")
@@ -50,7 +58,7 @@ class Ensemble:
             if name not in weights:
                 raise OptionError(f"the scorer {name!r} has no weight")
         self.scorers = {name: scorer for name, scorer in scorers.items() if weights[name]}
-        self.weights = weights
+        self.weights, self._margin = weights, margin
         self.weight_list = [float(weights[name]) for name in self.scorers]
         self._costly = [name for name, scorer in self.scorers.items() if scorer.costly]
 
@@ -60,10 +68,13 @@ class Ensemble:
     def select_state(self, states: States, selection: Selection) -> States:
         return {name: scorer.select_state(states[name], selection) for name, scorer in self.scorers.items()}
 
-    def propose(self, states: States, end: int, may_end: Tensor, pre_beam: int | None) -> Proposal:
+    def propose(
+        self, states: States, end: int, may_end: Tensor, pre_beam: int | None, behind: Tensor | None = None
+    ) -> Proposal:
         """Scores the next token, forbidding `end` in rows where `may_end` [N] is false.
 
         Costly scorers see the `pre_beam` tokens that the others rank highest, and the end.
+        `behind` [N, 1] is how far each row trails its utterance's best, which uses up the margin.
         """
         rows = len(may_end)
         costly = self._costly
@@ -77,7 +88,7 @@ class Ensemble:
             raise DecodingError(f"the end token is {end}, but the scorers give {total.shape[1]} columns")
         total[:, end].masked_fill_(~may_end, -torch.inf)
         if costly and pre_beam is not None:
-            return self._narrow(states, total, shares, end, pre_beam)
+            return self._narrow(states, total, shares, end, pre_beam, behind)
         return self._whole(total, shares)
 
     def extend(self, states: States, acoustic: Tensor, blank: int, pre_beam: int | None) -> Proposal:
@@ -95,7 +106,7 @@ class Ensemble:
             total = total.add(share, alpha=self.weights[name])
         if self._costly and pre_beam is not None:
             total = total.index_fill(1, torch.full((1,), blank, device=total.device), -torch.inf)
-            proposal = self._narrow(states, total, shares, blank, pre_beam)
+            proposal = self._narrow(states, total, shares, blank, pre_beam, acoustic[:, blank, None])
             proposal.total[:, -1] = acoustic[:, blank]
             return proposal
         if shares:
@@ -125,10 +136,24 @@ class Ensemble:
         return Proposal(tokens, total, [shares[name].expand_as(total) for name in self.scorers])
 
     def _narrow(
-        self, states: States, total: Tensor, shares: Mapping[str, Tensor], kept: int, pre_beam: int
+        self,
+        states: States,
+        total: Tensor,
+        shares: Mapping[str, Tensor],
+        kept: int,
+        pre_beam: int,
+        rival: Tensor | None = None,
     ) -> Proposal:
-        """Adds the costly scorers on the `pre_beam` best columns of `total`, and on `kept` as the last."""
-        tokens = F.pad(best_columns(total, pre_beam), (0, 1), value=kept)
+        """Adds the costly scorers on the `pre_beam` best columns of `total`, and on `kept` as the last.
+
+        `rival` [N, 1] is a score that counts for the margin although it is not in `total`.
+        """
+        tokens = best_columns(total, pre_beam)
+        if self._margin is not None:
+            ranked = total.gather(1, tokens)
+            best = ranked[:, :1] if rival is None else ranked[:, :1].maximum(rival)
+            tokens[:, 1:].masked_fill_(ranked[:, 1:] < best - self._margin, kept)
+        tokens = F.pad(tokens, (0, 1), value=kept)
         shares = {name: share.expand_as(total).gather(1, tokens) for name, share in shares.items()}
         total = total.gather(1, tokens)
         total[:, :-1].masked_fill_(tokens[:, :-1] == kept, -torch.inf)  # listed twice

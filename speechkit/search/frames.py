@@ -51,6 +51,8 @@ class FrameSearch:
     """Ranks the n-best list as in `BeamSearch`; 0 is the raw score."""
     pre_beam: int | None = 8
     """Candidates a row that costly scorers see; None shows them all."""
+    pre_beam_margin: float | None = None
+    """Of those that trail their row's best by this much, they see one."""
 
     def __post_init__(self) -> None:
         for name in ("beam_size", "nbest", "pre_beam"):
@@ -64,7 +66,9 @@ class FrameSearch:
             raise OptionError(f"the weight of {self.acoustic_name!r} must be above 0")
         # Alignments add up as probabilities, so the search runs with an acoustic weight of 1.
         self.ensemble = Ensemble(
-            self.scorers, {name: weight / self._acoustic_weight for name, weight in others.items()}
+            self.scorers,
+            {name: weight / self._acoustic_weight for name, weight in others.items()},
+            self.pre_beam_margin,
         )
 
     def start_scorers(self, encoded: Encoded) -> tuple[States, int]:

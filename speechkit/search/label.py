@@ -66,9 +66,11 @@ class LabelSearch:
     """1 where no other upper limit is given."""
     context: int | None = None
     """The most tokens that prompt and hypothesis may hold together."""
+    pre_beam_margin: float | None = None
+    """Of candidates that trail their utterance's best by this much, costly scorers see one a row."""
 
     def __post_init__(self) -> None:
-        self._ensemble = Ensemble(self.scorers, self.weights)
+        self._ensemble = Ensemble(self.scorers, self.weights, self.pre_beam_margin)
         if not self._ensemble.scorers:
             raise OptionError("a search needs a scorer whose weight is not 0")
         if self.nbest is not None and self.nbest < 1:
@@ -96,7 +98,8 @@ class LabelSearch:
 
         for length in count(1):
             check_cancelled()
-            proposal = self._ensemble.propose(states, self.eos, min_lens < length, pre_beam)
+            behind = (scores.amax(1, keepdim=True) - scores).view(-1, 1) if self.pre_beam_margin else None
+            proposal = self._ensemble.propose(states, self.eos, min_lens < length, pre_beam, behind)
             parents, columns = choose(proposal, scores, searching)  # [B, E]
             rows = parents + torch.arange(0, scores.numel(), scores.shape[1], device=scores.device)[:, None]
             tokens = proposal.tokens[rows, columns]

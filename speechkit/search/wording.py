@@ -22,7 +22,7 @@ from speechkit.text.vocabulary import Vocabulary
 
 _LONGEST_PAUSE = 5  # tokens without letters in a row, such as a full stop, a quote and two timestamps
 _HEAD_START = 10  # letters that every hypothesis counts as having
-_LETTERS_A_DIGIT = 5
+_LETTERS_A_DIGIT = 4
 
 
 class Wordings(NamedTuple):

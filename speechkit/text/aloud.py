@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, product
 from typing import Any
 
 _MOST_READINGS = 32
+_LONGEST_WORD = 20  # characters; a longer one gets one reading
 _LONGEST_NUMBER = 15  # digits; more are read one by one
 _RBNF_CODES = {"tl": "fil"}
 
 _CURRENCIES = {"$": ("dollar", "cents"), "£": ("pound", "pence"), "€": ("euro", "cents"), "¥": ("yen", "sen")}
+CURRENCY_SIGNS = tuple(_CURRENCIES)
 _SCALES = ("thousand", "million", "billion", "trillion")
 _SIGNS = {
     "%": ("percent", "per cent"),
@@ -47,7 +49,7 @@ SHORT_FORMS = {
     "gb": ("gigabytes",),
 }
 _ENGLISH = re.compile(
-    rf"""(?P<currency>[$£€¥])?(?P<whole>\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+)
+    rf"""(?P<currency>(?<!\d)[$£€¥])?(?P<whole>\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+)
         (?:(?P<ordinal>st|nd|rd|th)\b | (?P<plural>'?s)\b | (?P<mark>[.:])(?P<part>\d+))?
     | (?P<sign>°[cf]\b | [%&@+=\#°] | (?<![^\W\d])-(?=\d) | (?<=\w)/(?=\w) | (?<=\w\w)\.(?=[^\W\d]{{2}}))
     | (?<![^\W\d])(?P<short>{"|".join(SHORT_FORMS)})(?![\w'])""",
@@ -66,7 +68,8 @@ def read_aloud(word: str, language: str, before: str = "") -> list[str]:
         ways = _english(match) if english else _elsewhere(match, language)
         parts += [[word[position : match.start()]], [f" {way} " for way in dict.fromkeys(ways)] or [match[0]]]
         position = match.end()
-    return ["".join(way) + word[position:] for way in islice(product(*parts), _MOST_READINGS)]
+    most = _MOST_READINGS if len(word) <= _LONGEST_WORD else 1
+    return ["".join(way) + word[position:] for way in islice(product(*parts), most)]
 
 
 def _elsewhere(match: re.Match[str], language: str) -> list[str]:
@@ -124,6 +127,7 @@ def _digits(digits: str) -> list[str]:
     return [spelled.replace("zero", "oh"), spelled]
 
 
+@lru_cache(maxsize=4096)
 def _spell(digits: str, language: str, kind: str) -> list[str]:
     """By Unicode's rules, in every gender and case; nothing where they have none."""
     from unicode_rbnf import FormatPurpose

@@ -1,8 +1,7 @@
 """One model's text, as a model with another vocabulary would have written it."""
 
 import unicodedata
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from speechkit.text.aloud import read_aloud
@@ -24,6 +23,7 @@ class Respeller:
         self.keeps_case = has_both_cases(target.spellings) and has_both_cases(source.spellings)
         self._is_upper = not has_both_cases(target.spellings) and any(map(_has_capitals, target.spellings))
         self.can_spell = cache(self._can_spell)
+        self._replace = cache(self._replacement)
         self._has_punctuation = self.can_spell(",") and self.can_spell(".")
         self._writes_digits = all(map(self.can_spell, "0123456789"))
 
@@ -49,7 +49,7 @@ class Respeller:
     def _recase(self, text: str) -> str:
         return text if self.keeps_case else text.upper() if self._is_upper else text.lower()
 
-    def _replace(self, character: str) -> str | None:
+    def _replacement(self, character: str) -> str | None:
         for form in (character, plain_marks(character), _without_accents(character)):
             if all(map(self.can_spell, form)):
                 return form
@@ -60,9 +60,8 @@ class Respeller:
         return spelled.strip() == character.encode()
 
 
-@lru_cache(maxsize=4096)
 def _without_accents(character: str) -> str:
-    parts: Sequence[str] = unicodedata.normalize("NFKD", character)
+    parts = unicodedata.normalize("NFKD", character)
     return "".join(part for part in parts if unicodedata.category(part) not in ("Mn", "Cf"))
 
 

@@ -79,8 +79,12 @@ def test_the_command_trains_an_lm_that_every_search_takes(text, tmp_path, capsys
     assert best.scores["lm"] == pytest.approx(
         sum(shares(lm.scorer, [best.tokens], lm.vocabulary.end)[0]), rel=1e-4
     )
-    with pytest.raises(ModelError, match="trained on another vocabulary"):
-        speechkit.load_lm(tmp_path, speechkit.PieceVocabulary("abc"))
+    other = speechkit.PieceVocabulary([" ", "th", "e", "t", "id"])
+    bridged = speechkit.load_lm(tmp_path, other, Backend.choose("cpu", "fp32")).scorer
+    own = lm.vocabulary.encode("THE TIDE" if model == WAV2VEC2 else "the tide")
+    assert sum(shares(bridged, [other.encode("the tide")], other.end)[0]) == pytest.approx(
+        sum(shares(lm.scorer, [own], lm.vocabulary.end)[0]), rel=1e-4
+    )
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "speechkit_rnnlm", "format_version": 2}))
     with pytest.raises(ModelError, match="format version is 2"):
         load_rnnlm(str(tmp_path))

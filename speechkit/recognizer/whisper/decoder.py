@@ -1,10 +1,8 @@
 """Decoding a batch of Whisper windows: prompts, filters, language, and the fallback to sampling."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any
 
 import torch
 
@@ -16,6 +14,7 @@ from speechkit.nn.cache import EncoderMemory
 from speechkit.recognizer.fusion import Fusion
 from speechkit.recognizer.options import Options
 from speechkit.recognizer.whisper.fallback import Attempt, best_attempt
+from speechkit.recognizer.whisper.search import WindowSearch
 from speechkit.recognizer.whisper.windows import Recording
 from speechkit.scorers.attention import AttentionScorer
 from speechkit.scorers.filters import (
@@ -26,9 +25,6 @@ from speechkit.scorers.filters import (
     TimestampGrammar,
 )
 from speechkit.scorers.interface import Encoded
-from speechkit.search.beam import BeamSearch
-from speechkit.search.sampling import Sampler
-from speechkit.transcript import Hypothesis
 
 # In longer clips Whisper skips whole sentences at a change of speaker, unless it has to give their times.
 _LONGEST_WITHOUT_TIMESTAMPS = 15 * SAMPLE_RATE
@@ -70,8 +66,8 @@ class WindowDecoder:
         """The tokens of earlier text that a prompt may hold, which leaves half of the context to decode."""
         prompt = (options.prompt or "").strip()
         self.prompt = self.vocabulary.encode(f" {prompt}") if prompt else []
-        # CTC settles the length, and normalising would only reward the marks that it lets pass for free.
-        self.length_penalty = options.length_penalty or 0.0 if fusion.ctc else options.length_penalty
+        self._search = WindowSearch(model, options, fusion)
+        self.weights = self._search.weights
         self._check_options()
 
     def _check_options(self) -> None:
@@ -188,15 +184,16 @@ class WindowDecoder:
         """Adds attempts to each task, at rising temperatures, until one is good."""
         filters = self._filters(self.uses_timestamps(tasks[0].recording))
         pending = list(range(len(tasks)))
+        trusts = None
         for temperature in self.options.temperatures:
             scorer = AttentionScorer(self.model.decoder, filters, memory.take(pending))
-            batch = encoded if len(pending) == len(encoded) else encoded.take(pending)
             batch = replace(
-                batch,
+                encoded if len(pending) == len(encoded) else encoded.take(pending),
                 prompts=[self._prompt(tasks[index]) for index in pending],
                 languages=[self._written(tasks[index].language) for index in pending],
             )
-            nbests = self.fusion.rescore(self._search(batch, scorer, temperature), batch, self.length_penalty)
+            trusts = trusts or self._search.measure_trust(batch, scorer)
+            nbests = self._search(batch, scorer, temperature, [trusts[index] for index in pending])
             for index, nbest in zip(pending, nbests, strict=True):
                 task = tasks[index]
                 sound = task.window.sound_after(0) / SAMPLE_RATE
@@ -210,33 +207,3 @@ class WindowDecoder:
         minds_doubt = task.recording.is_long or self.options.temperature is not None
         best = task.outcome
         return best is not None and (best.looped or (minds_doubt and best.doubtful and not self.fusion.ctc))
-
-    def _search(
-        self, encoded: Encoded, decoder: AttentionScorer, temperature: float
-    ) -> list[list[Hypothesis]]:
-        options = self.options
-        shared: dict[str, Any] = {
-            "scorers": {"decoder": decoder, **self.fusion.scorers},
-            "weights": self.fusion.first_weights,
-            "sos": self.vocabulary.start,
-            "eos": self.vocabulary.end,
-            "length_penalty": self.length_penalty,
-            "min_len": options.min_len,
-            "min_len_ratio": options.min_len_ratio,
-            "max_len": options.sample_len,
-            "max_len_ratio": options.max_len_ratio,
-            "context": self.model.context,
-        }
-        if self.fusion.beam_size and not temperature:
-            shared |= {"finish": options.finish or "refill", "patience": options.patience or 1.0}
-            shared["recombine"] = (
-                bool(self.fusion.reaches) if options.recombine is None else options.recombine
-            )
-            return BeamSearch(beam_size=self.fusion.beam_size, **shared)(encoded)
-        sampler = Sampler(
-            temperature=temperature, best_of=(options.best_of or 1) if temperature else 1, **shared
-        )
-        # Seeded by its own audio, a window draws the same in any batch and at any place in a list.
-        base = zlib.crc32(f"{options.seed} {temperature}".encode())
-        audio = encoded.waveforms if temperature and encoded.waveforms else []
-        return sampler(encoded, [zlib.crc32(samples.cpu().numpy().tobytes(), base) for samples in audio])

@@ -59,7 +59,7 @@ class WhisperPipeline:
         return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))
 
     def _finish(self, recording: Recording) -> Transcript | AudioError:
-        transcript = recording.transcript(self.fusion.weights, self.options.nbest)
+        transcript = recording.transcript(self.decoder.weights, self.options.nbest)
         if cause := recording.refusal or self.fusion.wrong_script(transcript.text):
             return AudioError(f"{recording.name}: {cause}")
         if transcript.cut_off:

@@ -17,9 +17,8 @@ from torch import Tensor
 from speechkit.scorers.bridge.spelling import Speller, Stage, Word
 from speechkit.scorers.bridge.tree import Ask, Tree
 from speechkit.scorers.interface import Encoded, ScorerInterface, Selection
+from speechkit.text.aloud import CURRENCY_SIGNS
 from speechkit.text.vocabulary import Vocabulary
-
-_CURRENCY_SIGNS = tuple("$£€¥")
 
 Base = tuple[int, float]
 """A node of the tree, and the cost of what could not be spelled on the way there."""
@@ -137,7 +136,7 @@ class VocabularyBridge(ScorerInterface[BridgeState]):
             else:
                 bases = self._settle(tree, text, bases[0] if place else text.base, raw, before)
             before = raw.decode(errors="ignore")[:1]
-            before = before if before in _CURRENCY_SIGNS else ""
+            before = before if before in CURRENCY_SIGNS else ""
         stage = Stage.CLOSED if word and spelled[-1:].isspace() else Stage.OPEN
         return _Text(bases, text.language, word, stage, before)
 

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from speechkit.text.aloud import CURRENCY_SIGNS
 from speechkit.text.letters import is_unspaced
 from speechkit.text.respelling import Reading, Respeller
 from speechkit.text.vocabulary import Vocabulary
@@ -16,6 +17,7 @@ from speechkit.text.vocabulary import Vocabulary
 UNSPELLED_COST = 5.0
 """In nats, of a character that has no reading in the wrapped vocabulary."""
 _WAITING_COST = 3.0  # of each character of a number that more digits may yet change
+_LONGEST_WAIT = 10  # characters
 _UNREAD_COST = 7.0  # of each token of a word that a lazy scorer has not read
 _CACHED_WORDS = 2**16
 
@@ -102,7 +104,8 @@ class Speller:
 
     def _may_be_read_otherwise(self, text: str) -> bool:
         """ "19" is nineteen until it grows to "190", and "$" comes last when it is said."""
-        return any(it.isdigit() or it in "$£€¥" for it in text[-2:]) and not self.respeller.can_spell("0")
+        is_number = any(it.isdigit() or it in CURRENCY_SIGNS for it in text[-2:])
+        return is_number and len(text) <= _LONGEST_WAIT and not self.respeller.can_spell("0")
 
     def _ask(self, text: str, is_first: bool, is_open: bool) -> Iterator[tuple[Path, int, int, float]]:
         whole = self._spell(text, is_first)

@@ -17,7 +17,7 @@ from speechkit.text.letters import Style, has_both_cases, split_words, token_let
 from speechkit.text.vocabulary import Vocabulary
 
 # An English model without digits scores a number, or a short form, as a word that it has.
-_NUMBER, _NUMBER_HASH = b"0", ord("0") + 1
+_NUMBER, _NUMBER_HASH, _PAST_MARK = b"0", ord("0") + 1, -1
 _DIGITS = re.compile(r"(\d|\$|%|£|€)+".encode())
 _STAND_INS = {
     _NUMBER: b"ten",
@@ -59,7 +59,7 @@ class Lexicon:
         """The share of the words whose letters the vocabulary has."""
 
         device = table.word_keys.device
-        self._digits = None  # [V] whether each token is part of a number, if numbers need a stand-in
+        self._in_number = None  # [2, V] the digits and the marks that can continue a number
         if _NUMBER[0] in known and _NUMBER not in spelled and _STAND_INS[_NUMBER] in spelled:
             spelled = {
                 short: spelled[word] for short, word in _STAND_INS.items() if word in spelled
@@ -69,7 +69,9 @@ class Lexicon:
                 it._replace(letters=_NUMBER) if digit else it
                 for it, digit in zip(tokens, digits, strict=True)
             ]
-            self._digits = torch.tensor(digits, device=device)
+            joined = [digit and not it.gap for it, digit in zip(tokens, digits, strict=True)]
+            inside = [spelling in (b".", b",", b":") for spelling in vocabulary.spellings]
+            self._in_number = torch.tensor([joined, inside], device=device)
         self._index_prefixes(table, spelled)
         self._token_hashes = hash_prefixes([token.letters for token in tokens])[0].to(device)  # [V]
         self._token_letters = torch.tensor([len(token.letters) for token in tokens], device=device)
@@ -103,12 +105,22 @@ class Lexicon:
     def extend(self, partial: Partial, tokens: Tensor) -> Partial:
         """`partial` [N, 1] after each of `tokens` [N, C]."""
         hashes = self._token_hashes.take(tokens).addcmul_(partial.hashes, self._shifts.take(tokens))
-        if self._digits is not None:  # more digits leave a number what it is
-            goes_on = (partial.hashes == _NUMBER_HASH) & self._digits.take(tokens) & ~self.gaps.take(tokens)
-            hashes.masked_fill_(goes_on, _NUMBER_HASH)
         places, found = self._index.find(hashes)
         letters = partial.letters * ~self.gaps.take(tokens) + self._token_letters.take(tokens)
-        return Partial(hashes, letters, places.masked_fill_(~found, self.outside))
+        after = Partial(hashes, letters, places.masked_fill_(~found, self.outside))
+        return (
+            after
+            if self._in_number is None
+            else self._follow_numbers(partial, self._in_number[:, tokens], after)
+        )
+
+    def _follow_numbers(self, before: Partial, in_number: Tensor, after: Partial) -> Partial:
+        """More digits leave a number what it is, and what follows its first mark is not another."""
+        digits, marks = in_number
+        is_whole, is_past = before.hashes == _NUMBER_HASH, before.hashes == _PAST_MARK
+        stays, passes = (is_whole | is_past) & digits, (is_whole | is_past) & marks
+        parts = zip(before, after, (_PAST_MARK, 0, self._empty), strict=True)
+        return Partial(*(torch.where(stays, old, new).masked_fill_(passes, past) for old, new, past in parts))
 
 
 def hash_prefixes(strings: Sequence[bytes]) -> tuple[Tensor, Tensor, Tensor]:
