@@ -6,7 +6,7 @@ BIN := .venv/bin
 install: .venv/installed
 
 demo: install
-	$(BIN)/speechkit transcribe samples/sample.flac --config configs/whisper_beam.yaml
+	$(BIN)/speechkit transcribe samples/sample.flac --config configs/joint.yaml
 
 test: .venv/installed-dev
 	$(BIN)/pytest

@@ -8,7 +8,16 @@ if TYPE_CHECKING:
     from speechkit.errors import BatchError as BatchError
     from speechkit.errors import Cancelled as Cancelled
     from speechkit.errors import SpeechkitError as SpeechkitError
+    from speechkit.experiments.data.items import Item as Item
+    from speechkit.experiments.decoding import decode as decode
+    from speechkit.experiments.diagnosis import diagnose as diagnose
     from speechkit.experiments.lm_training import train_lm as train_lm
+    from speechkit.experiments.report.page import report as report
+    from speechkit.experiments.runs import Run as Run
+    from speechkit.experiments.scoring.comparison import compare as compare
+    from speechkit.experiments.scoring.metrics import score as score
+    from speechkit.experiments.sweeps import sweep as sweep
+    from speechkit.experiments.tuning import tune as tune
     from speechkit.models.frames import CTCModel as CTCModel
     from speechkit.models.frames import HybridModel as HybridModel
     from speechkit.models.frames import TransducerModel as TransducerModel
@@ -47,9 +56,11 @@ _HOMES = {
     "HotwordScorer": "scorers.hotwords.scorer",
     "HybridModel": "models.frames",
     "Hypothesis": "transcript",
+    "Item": "experiments.data.items",
     "Options": "recognizer.options",
     "PieceVocabulary": "text.pieces",
     "Recognizer": "recognizer.recognizer",
+    "Run": "experiments.runs",
     "Sampler": "search.sampling",
     "ScorerInterface": "scorers.interface",
     "Segment": "transcript",
@@ -62,11 +73,18 @@ _HOMES = {
     "VocabularyBridge": "scorers.bridge.scorer",
     "Word": "transcript",
     "cancel_on": "cancellation",
+    "compare": "experiments.scoring.comparison",
+    "decode": "experiments.decoding",
+    "diagnose": "experiments.diagnosis",
     "load": "recognizer.loading",
     "load_ctc": "models.second_ctc",
     "load_lm": "models.lm.loading",
+    "report": "experiments.report.page",
     "rescore": "search.rescoring",
+    "score": "experiments.scoring.metrics",
+    "sweep": "experiments.sweeps",
     "train_lm": "experiments.lm_training",
+    "tune": "experiments.tuning",
 }
 __all__ = list(_HOMES)
 

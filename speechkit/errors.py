@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 
@@ -50,3 +51,12 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, which may run to many lines."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SpeechkitError(
+            f'this needs {module}; in speechkit\'s folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,21 +30,23 @@ Audio: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Tensor
 Samples: TypeAlias = NDArray[np.float32]
 
 
-def read_audio(audio: Audio, sample_rate: int = SAMPLE_RATE) -> Tensor:
+def read_audio(audio: Audio | BytesIO, sample_rate: int = SAMPLE_RATE) -> Tensor:
     """Samples [n] of a file, or of an array at `sample_rate`. An `AudioError` gives the cause alone."""
-    try:
-        if isinstance(audio, str | os.PathLike):
-            return torch.from_numpy(_read_file(Path(audio).expanduser()))
+    if isinstance(audio, str | os.PathLike | BytesIO):
+        with opening(audio) as container:
+            return torch.from_numpy(mono_samples(_decode_whole(container)))
+    with _naming_causes():
         return torch.from_numpy(_read_array(audio, sample_rate))
-    except av.FFmpegError as error:
-        raise AudioError(f"corrupt, or not audio ({error.strerror})") from error
-    except OSError as error:
-        raise AudioError(error.strerror) from error
 
 
-def _read_file(path: Path) -> Samples:
-    with path.open("rb") as file:
-        if not file.peek(1):
+@contextmanager
+def opening(source: str | os.PathLike[str] | BytesIO) -> Iterator[InputContainer]:
+    """A container that has an audio stream."""
+    with (
+        _naming_causes(),
+        source if isinstance(source, BytesIO) else Path(source).expanduser().open("rb") as file,
+    ):
+        if not (file.getbuffer().nbytes if isinstance(file, BytesIO) else file.peek(1)):
             raise AudioError("the file is empty")
         # No protocols, so that a playlist cannot make FFmpeg open other files or the network.
         with av.open(
@@ -50,9 +54,23 @@ def _read_file(path: Path) -> Samples:
         ) as container:
             if not container.streams.audio:
                 raise AudioError("the file has no audio stream")
-            # Rate and channels can change midway, as in joined MP3s.
-            runs = groupby(_decode_whole(container), lambda f: (f.sample_rate, f.layout.name, f.format.name))
-            return _join(_to_mono(piece) for _, frames in runs for piece in _resample(frames))
+            yield container
+
+
+def mono_samples(frames: Iterable[av.AudioFrame]) -> Samples:
+    # Rate and channels can change midway, as in joined MP3s.
+    runs = groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name))
+    return _join(_to_mono(piece) for _, alike in runs for piece in _resample(alike))
+
+
+@contextmanager
+def _naming_causes() -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise AudioError(f"corrupt, or not audio ({error.strerror})") from error
+    except OSError as error:
+        raise AudioError(error.strerror) from error
 
 
 def _decode_whole(container: InputContainer) -> Iterator[av.AudioFrame]:

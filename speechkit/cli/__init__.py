@@ -5,10 +5,19 @@ import os
 import sys
 from collections.abc import Sequence
 
-from speechkit.cli import train_lm, transcribe
+from speechkit.cli import compare, decode, diagnose, report, score, train_lm, transcribe, tune
 from speechkit.errors import OptionError, SpeechkitError
 
-_COMMANDS = {"transcribe": transcribe, "train-lm": train_lm}
+_COMMANDS = {
+    "transcribe": transcribe,
+    "decode": decode,
+    "score": score,
+    "compare": compare,
+    "tune": tune,
+    "diagnose": diagnose,
+    "report": report,
+    "train-lm": train_lm,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,7 +1,6 @@
 """Transcribe audio files."""
 
 import argparse
-import logging
 import os
 import sys
 import textwrap
@@ -26,7 +25,8 @@ options, written key=value:
   task=transcribe              or translate, into English
   prompt="Names, spelling."    text that seems to come before the audio
   beam_size=5 nbest=5          beam search, and a table of its best; unset is greedy
-  lm=4gram.arpa.gz             an ARPA file, or a folder from `speechkit train-lm`
+  ctc=NAME                     a CTC model to decode jointly with, such as facebook/wav2vec2-base-960h
+  lm=4gram.arpa.gz             an ARPA file, a folder from `speechkit train-lm`, or a causal LM
   hotwords=names.txt           a phrase a line; or phrases between commas
   temperature=0.7 best_of=5    sampling; seed=0 fixes it
   device=auto precision=auto   cpu, cuda, mps; fp32, bf16, fp16, int8
@@ -57,7 +57,6 @@ def run(arguments: Sequence[str]) -> int:
     recognizer = load(**changes)
     failed = False
     with show_progress(len(files)) as progress:
-        logging.basicConfig(format="speechkit: %(message)s")  # only now, so that warnings go above the bar
         for file, result in zip(files, recognizer.transcribe_each(files, progress=progress), strict=True):
             if isinstance(result, AudioError):
                 print(f"speechkit: {result}", file=sys.stderr)

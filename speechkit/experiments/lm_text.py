@@ -3,10 +3,9 @@
 Axes: N rows, L tokens.
 """
 
-import gzip
 import io
 import random
-import zlib
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from speechkit.errors import DataError, first_line
+from speechkit.experiments.data.lines import numbered_lines
 from speechkit.text.letters import Style, has_both_cases, split_words
 from speechkit.text.pieces import PieceVocabulary
 from speechkit.text.vocabulary import Vocabulary
@@ -29,18 +29,8 @@ _SAMPLE_LINES = 2000
 
 def read_lines(paths: Sequence[Path]) -> list[str]:
     """The lines that hold text, from UTF-8 files that are plain or, if named .gz, gzipped."""
-    lines: list[str] = []
-    for path in paths:
-        try:
-            with (gzip.open if path.suffix.lower() == ".gz" else open)(
-                path, "rt", encoding="utf-8-sig"
-            ) as file:
-                for line in file:
-                    lines += _split_long(" ".join(line.split()))
-        except UnicodeDecodeError as error:
-            raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-        except (OSError, EOFError, zlib.error) as error:
-            raise DataError(f"{path}: {getattr(error, 'strerror', None) or first_line(error)}") from error
+    whole = (line for path in paths for _, line in numbered_lines(path, longest=sys.maxsize - 1))
+    lines = [part for line in whole for part in _split_long(" ".join(line.split()))]
     if len(lines) < 2:
         raise DataError(f"{paths[0]}: training needs at least two lines of text, one of them to hold out")
     return lines

@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from speechkit.errors import DataError, OptionError, first_line
 from speechkit.experiments.lm_options import LMOptions
 from speechkit.experiments.lm_text import IGNORED, Corpus, read_lines, train_pieces
+from speechkit.files import write_whole
 from speechkit.models.lm.rnn import FORMAT_VERSION, MODEL_TYPE
 from speechkit.models.loading import load_vocabulary
 from speechkit.nn.backend import Backend
@@ -179,7 +180,7 @@ class _Run:
                 perplexity,
                 math.exp(min(loss / words, 700)),
             )
-            _write(self.folder / "model.safetensors", save(self._weights()))
+            write_whole(self.folder / "model.safetensors", save(self._weights()))
         self.save()
 
     def _weights(self) -> dict[str, Tensor]:
@@ -191,7 +192,7 @@ class _Run:
             f"{index}/{name}": value.cpu() for index, own in moments.items() for name, value in own.items()
         }
         notes = {"recipe": json.dumps(self.recipe), "progress": json.dumps(asdict(self.progress))}
-        _write(self.folder / _RESUME_FILE, save(self._weights() | tensors, notes))
+        write_whole(self.folder / _RESUME_FILE, save(self._weights() | tensors, notes))
 
     def restore(self, tensors: dict[str, Tensor], progress: Progress) -> None:
         self.progress, state = progress, self.optimiser.state_dict()
@@ -227,14 +228,7 @@ def _describe(folder: Path, options: LMOptions, vocabulary: Vocabulary, pieces_m
     config = {"model_type": MODEL_TYPE, "format_version": FORMAT_VERSION, "end": vocabulary.end}
     config |= {name: getattr(options, name) for name in ("cell", "layers", "size")}
     pieces = [spelling.decode(errors="surrogateescape") for spelling in vocabulary.spellings]
-    _write(folder / "config.json", json.dumps(config, indent=2).encode())
-    _write(folder / "vocabulary.json", json.dumps({"pieces": pieces}).encode())
+    write_whole(folder / "config.json", json.dumps(config, indent=2).encode())
+    write_whole(folder / "vocabulary.json", json.dumps({"pieces": pieces}).encode())
     if pieces_model:
-        _write(folder / "tokenizer.model", pieces_model)
-
-
-def _write(path: Path, contents: bytes) -> None:
-    """A run that is killed leaves the old file or the new one."""
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(contents)
-    partial.replace(path)
+        write_whole(folder / "tokenizer.model", pieces_model)

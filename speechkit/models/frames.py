@@ -21,6 +21,9 @@ from speechkit.search.transducer import Joint, Predictor
 from speechkit.text.pieces import PieceVocabulary
 from speechkit.transcript import Seconds
 
+Part = dict[str, Tensor]
+"""What an encoder gave for one utterance, without padding."""
+
 
 class Encoder(Protocol):
     @property
@@ -41,12 +44,23 @@ class FrameModel:
     """Where the encoder wants its waveforms."""
     language: str | None = None
     """The language that the model was loaded for, if it has to be told one."""
+    identity: str | None = None
+    """What its encoder's output depends on. Without one, that output is never cached."""
 
     @torch.inference_mode()
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
         """Encodes 16 kHz `waveforms`, each whole."""
+        return self._encoded(*self.encoder([waveform.to(self.device) for waveform in waveforms]), waveforms)
+
+    def encode_apart(self, waveforms: Sequence[Tensor]) -> list[Part]:
+        encoded = self.encode(waveforms)
+        return [{"output": own[:n]} for own, n in zip(encoded.output, encoded.lengths.tolist(), strict=True)]
+
+    def assemble(self, parts: Sequence[Part], waveforms: Sequence[Tensor]) -> Encoded:
+        return self._encoded(*pad_frames([part["output"].to(self.device) for part in parts]), waveforms)
+
+    def _encoded(self, output: Tensor, lengths: Tensor, waveforms: Sequence[Tensor]) -> Encoded:
         waveforms = [waveform.to(self.device) for waveform in waveforms]
-        output, lengths = self.encoder(waveforms)
         return Encoded(
             output, lengths, waveforms, vocabulary=self.vocabulary, frame_duration=self.encoder.frame_duration
         )
@@ -79,7 +93,11 @@ class HybridModel(FrameModel):
         if self.ctc_head is None:
             raise ModelError(f"model {self.name!r} has no CTC head")
         shared = {part.name: getattr(self, part.name) for part in fields(FrameModel)}
-        return replace(CTCModel(**shared), encoder=_WithHead(self.encoder, self.ctc_head))
+        return replace(
+            CTCModel(**shared),
+            encoder=_WithHead(self.encoder, self.ctc_head),
+            identity=self.identity and f"{self.identity} CTC",
+        )
 
 
 @dataclass(frozen=True)

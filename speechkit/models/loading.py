@@ -1,5 +1,6 @@
 """From a model's name to the model, whatever its family."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from speechkit.errors import OptionError
@@ -10,6 +11,7 @@ from speechkit.models.espnet.model import load_hybrid, read_espnet_vocabulary
 from speechkit.models.frames import FrameModel
 from speechkit.models.parakeet import model as parakeet
 from speechkit.models.parakeet.nemo import NemoArchive
+from speechkit.models.revision import identity
 from speechkit.models.tokenizer import read_vocabulary
 from speechkit.models.whisper.model import read_whisper_vocabulary
 from speechkit.nn.backend import Backend
@@ -53,6 +55,13 @@ def load_frame_model(
     checkpoint: Checkpoint, backend: Backend, head: str | None = None, language: str | None = None
 ) -> FrameModel:
     """Any model but Whisper. `head`, "ctc" or "transducer", picks one of a FastConformer's."""
+    model = _load_frame_model(checkpoint, backend, head, language)
+    return replace(model, identity=identity(checkpoint.name, backend, type(model).__name__, model.language))
+
+
+def _load_frame_model(
+    checkpoint: Checkpoint, backend: Backend, head: str | None, language: str | None
+) -> FrameModel:
     if isinstance(checkpoint, EspnetCheckpoint):
         return load_hybrid(checkpoint, backend)
     kind = checkpoint.config.get("model_type")

@@ -50,7 +50,7 @@ def read_pieces(checkpoint: Checkpoint, language: str | None = None) -> Pieces:
 def _read_pieces(checkpoint: Checkpoint, language: str | None) -> Pieces:
     if tokenizer := checkpoint.json("tokenizer.json"):
         return _from_tokenizers(tokenizer)
-    if checkpoint.file("merges.txt"):  # GPT-2's files from before tokenizer.json
+    if checkpoint.read("merges.txt"):  # GPT-2's files from before tokenizer.json
         with using_transformers(checkpoint) as transformers:
             old = transformers.AutoTokenizer.from_pretrained(checkpoint.location, trust_remote_code=False)
         return _from_tokenizers(json.loads(old.backend_tokenizer.to_str()))

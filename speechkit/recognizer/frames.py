@@ -1,6 +1,6 @@
 """Recordings through a CTC, transducer or hybrid model. Windows are independent, so any share a batch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
@@ -40,7 +40,7 @@ class _Piece:
 
     window: Window
     share: float  # of its recording
-    hotwords: Mapping[str, float]
+    clip: Clip
     nbest: list[Hypothesis] = field(default_factory=list)
     timings: dict[str, Seconds] = field(default_factory=dict)
 
@@ -75,8 +75,9 @@ class FramePipeline:
 
     def _decode(self, batch: list[_Piece]) -> None:
         started = perf_counter()
-        encoded = self.model.encode([piece.window.samples for piece in batch])
-        encoded = self.fusion.prepare(encoded, [piece.hotwords for piece in batch])
+        encoded = self.fusion.encode(
+            self.model, [piece.window.samples for piece in batch], [piece.clip for piece in batch]
+        )
         encoded = replace(
             encoded, languages=[short_code(self._language)] * len(batch) if self._language else None
         )
@@ -132,7 +133,7 @@ def _cut(clip: Clip) -> Iterator[_Piece]:
     position = 0
     while window := next_window(clip.samples, position, _WINDOW):
         check_cancelled()
-        yield _Piece(window, (window.stop - position) / len(clip.samples), clip.hotwords)
+        yield _Piece(window, (window.stop - position) / len(clip.samples), clip)
         position = window.stop
 
 

@@ -6,14 +6,21 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from speechkit.errors import OptionError
-from speechkit.models.frames import CTCModel
+from speechkit.models.frames import CTCModel, FrameModel
 from speechkit.models.lm.loading import LanguageModel, load_lm
+from speechkit.models.revision import revision
 from speechkit.models.second_ctc import SecondCTC, load_ctc
+from speechkit.models.whisper.model import Whisper
 from speechkit.nn.backend import Backend
+from speechkit.recognizer.cache import EncoderCache
 from speechkit.recognizer.options import Options
+from speechkit.recognizer.pipeline import Clip
 from speechkit.recognizer.reach import Reach
-from speechkit.recognizer.tunings import TUNINGS, Tuning
+from speechkit.recognizer.tunings import TUNINGS, WIDEST_CAUSAL_BEAM, Tuning
+from speechkit.recognizer.whisper.trust import DISCOUNTED
 from speechkit.scorers.bridge.scorer import VocabularyBridge
 from speechkit.scorers.hotwords.scorer import HotwordScorer
 from speechkit.scorers.interface import Encoded, ScorerInterface
@@ -40,6 +47,9 @@ class Fusion:
     beam_size: int | None = None
     reaches: list[Reach] = field(default_factory=list)
     ctc: CTCModel | None = None
+    adapts: bool = False
+    """Whether the second models count by how far each window trusts them."""
+    cache: EncoderCache | None = None
 
     @property
     def first_weights(self) -> dict[str, float]:
@@ -51,10 +61,21 @@ class Fusion:
         is_bridged = any(isinstance(scorer, VocabularyBridge) for scorer in self.scorers.values())
         return _BRIDGE_MARGIN * max(1.0, self.weights.get("ctc", 0.0)) if is_bridged else None
 
-    def prepare(self, encoded: Encoded, hotwords: Sequence[Mapping[str, float]]) -> Encoded:
-        """With what the scorers need besides the model's own output."""
-        second = self.ctc.encode(encoded.waveforms) if self.ctc and encoded.waveforms else None
-        return replace(encoded, hotwords=hotwords if any(hotwords) else None, second=second)
+    def encode(
+        self, model: Whisper | FrameModel, waveforms: Sequence[Tensor], clips: Sequence[Clip]
+    ) -> Encoded:
+        """Encodes a window of each clip, and adds what the scorers need."""
+
+        def through(own: Whisper | FrameModel) -> Encoded:
+            return self.cache.encode(own, waveforms) if self.cache else own.encode(waveforms)
+
+        hotwords = [clip.hotwords for clip in clips]
+        return replace(
+            through(model),
+            names=[clip.name for clip in clips],
+            hotwords=hotwords if any(hotwords) else None,
+            second=through(self.ctc) if self.ctc else None,
+        )
 
     def rescore(
         self, nbests: list[list[Hypothesis]], encoded: Encoded, length_penalty: float | None
@@ -86,6 +107,7 @@ class ScorerStore:
         self._load_lm = lru_cache(_CACHED_MODELS)(self._read_lm)
         self._prompt_lm = lru_cache(_CACHED_MODELS)(lambda prompt, *key: self._load_lm(*key).prompted(prompt))
         self._load_ctc = lru_cache(_CACHED_MODELS)(self._read_ctc)
+        self._cache = cache(EncoderCache)
         self._hotwords = cache(partial(HotwordScorer, vocabulary))
 
     def fuse(
@@ -105,11 +127,18 @@ class ScorerStore:
         if options.ctc and options.weights.get(ctc_name) != 0:
             tuning = self._add_ctc(fusion, ctc_name, options.ctc, options, family)
         if options.lm and options.weights.get("lm") != 0:
-            self._add_lm(fusion, options.lm, options, tuning)
+            tuning = self._add_lm(fusion, options.lm, options, tuning)
         if has_hotwords and options.weights.get("hotwords") != 0:
             fusion.scorers["hotwords"] = self._hotwords(once=family in ("Whisper", "hybrid"))
             fusion.weights["hotwords"] = tuning.hotwords
         _add_users_own(fusion, options, own)
+        fusion.cache = self._cache(options.cache, options.cache_gb) if options.cache else None
+        if family == "Whisper" and fusion.reaches:
+            fusion.adapts = (
+                options.weights.keys().isdisjoint(DISCOUNTED)
+                if options.adaptive is None
+                else options.adaptive
+            )
 
         if options.beam_size or _needs_beam(family, fusion.scorers, options):
             fusion.beam_size = options.beam_size or tuning.beam_size
@@ -130,7 +159,7 @@ class ScorerStore:
         fusion.reaches.append(Reach("ctc", name, languages, ctc.scorer))
         return TUNINGS[family]
 
-    def _add_lm(self, fusion: Fusion, name: str, options: Options, tuning: Tuning) -> None:
+    def _add_lm(self, fusion: Fusion, name: str, options: Options, tuning: Tuning) -> Tuning:
         lm: LanguageModel = self._prompt_lm(options.lm_prompt, name, options.lm_unit, _stamp(name))
         fusion.scorers |= {"lm": lm.scorer} | ({"unknown": lm.unknown_words} if lm.unknown_words else {})
         tuned = tuning.words if lm.unknown_words else tuning.causal if lm.causal else tuning.tokens
@@ -139,11 +168,12 @@ class ScorerStore:
         fusion.weights |= {share: weight * scale for share, weight in tuned.items()}
         languages = [short_code(options.lm_language)] if options.lm_language else lm.languages
         fusion.reaches.append(Reach("lm", name, languages, lm.scorer))
+        return tuning._replace(beam_size=min(tuning.beam_size, WIDEST_CAUSAL_BEAM)) if lm.causal else tuning
 
-    def _read_lm(self, name: str, unit: str | None, _: Sequence[int]) -> LanguageModel:
+    def _read_lm(self, name: str, unit: str | None, _: str) -> LanguageModel:
         return load_lm(name, self._vocabulary, self._backend, unit)
 
-    def _read_ctc(self, name: str, language: str | None, _: Sequence[int]) -> SecondCTC:
+    def _read_ctc(self, name: str, language: str | None, _: str) -> SecondCTC:
         return load_ctc(name, self._vocabulary, self._backend, language)
 
 
@@ -174,8 +204,6 @@ def _needs_beam(family: str, scorers: Scorers, options: Options) -> bool:
     return bool(built_in - {"hotwords"} if family == "transducer" else built_in)
 
 
-def _stamp(name: str) -> Sequence[int]:
-    """Changes when the model's files do, as when a notebook trains it anew."""
-    path = Path(name).expanduser()
-    files = [path] if path.is_file() else sorted(path.glob("*.safetensors"))
-    return tuple(file.stat().st_mtime_ns for file in files)
+def _stamp(name: str) -> str:
+    """Changes when a local model's files do, as when a notebook trains it anew."""
+    return revision(name) if Path(name).expanduser().exists() else ""

@@ -1,5 +1,6 @@
 """The way in."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from speechkit.errors import OptionError
@@ -34,4 +35,6 @@ def load(model: "str | PathLike[str] | FrameModel" = Options.model, **options: A
             f"model must be a name, a CTCModel or a TransducerModel, not {type(model).__name__}"
         )
     checked.refuse(("device", "precision", "head", "predictor"), "model that you built")
-    return Recognizer(checked, model)
+    return Recognizer(
+        checked, replace(model, identity=None)
+    )  # its parts may be others than it was loaded with

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from platformdirs import user_cache_path
 
 from speechkit.errors import OptionError, did_you_mean, first_line
 from speechkit.recognizer.espnet_names import translate
@@ -18,7 +19,8 @@ from speechkit.text.phrases import read_phrases
 
 FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 MAX_BEAM_SIZE = 1000
-TEXT_OPTIONS = ("model", "predictor", "ctc", "lm", "lm_prompt", "prompt")
+MODEL_OPTIONS = ("model", "predictor", "ctc", "lm")
+TEXT_OPTIONS = (*MODEL_OPTIONS, "cache", "lm_prompt", "prompt")
 """Taken as typed: neither interpolated nor split at commas."""
 LOADING_OPTIONS = ("model", "head", "predictor", "device", "precision", "padding_stride", "threads")
 """Fixed once a model is loaded."""
@@ -63,6 +65,7 @@ _RANGES = {
     "max_symbols": (1, 100),
     "skip_threshold": (0.5, 1),
     "threads": (1, 1024),
+    "cache_gb": (0, math.inf),
 }
 _WHISPER_SIZES = ("tiny", "base", "small", "medium", "large", "large-v2", "large-v3", "large-v3-turbo")
 
@@ -79,6 +82,8 @@ class Options:
     padding_stride: int | None = None
     threads: int | None = None
     batch_size: int | None = None
+    cache: str | None = None
+    cache_gb: float = 5.0
 
     beam_size: int | None = None
     nbest: int | None = None
@@ -152,6 +157,8 @@ class Options:
             raise OptionError(f"unknown option {name!r}{did_you_mean(name, OPTION_NAMES)}")
         if name in TEXT_OPTIONS and isinstance(value, str | os.PathLike):
             return os.fspath(value)
+        if name == "cache" and isinstance(value, bool):
+            return str(user_cache_path("speechkit") / "encoder") if value else None
         if name == "hotwords":
             return None if value is None else read_phrases(value)
         if name in _OBJECT_OPTIONS:

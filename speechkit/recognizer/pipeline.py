@@ -1,16 +1,15 @@
-"""What a model family offers the recogniser, and what the families share."""
+"""What the model families' pipelines share."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import psutil
 import torch
 from torch import Tensor
 
-from speechkit.errors import AudioError
 from speechkit.search.ranking import rank_score
-from speechkit.transcript import Hypothesis, Transcript
+from speechkit.transcript import Hypothesis
 
 ProgressCallback = Callable[[float], None]
 """Called with how many items are done; a recording under way counts as its share."""
@@ -20,16 +19,7 @@ class Clip(NamedTuple):
     name: str
     samples: Tensor  # [n]
     hotwords: Mapping[str, float]
-
-
-class Pipeline(Protocol):
-    """A model under one set of options. Making one refuses the options that the model cannot serve."""
-
-    batch_size: int
-
-    def transcribe(
-        self, clips: Sequence[Clip], progress: ProgressCallback
-    ) -> list[Transcript | AudioError]: ...
+    language: str | None = None  # in place of the options'
 
 
 def free_memory(device: torch.device) -> int:

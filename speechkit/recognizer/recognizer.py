@@ -1,7 +1,8 @@
 """Files and arrays in, transcripts out, in batches."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, repeat
 from threading import Event
@@ -19,9 +20,10 @@ from speechkit.recognizer.frames import FramePipeline
 from speechkit.recognizer.fusion import ScorerStore
 from speechkit.recognizer.models import load_model
 from speechkit.recognizer.options import LOADING_OPTIONS, Options
-from speechkit.recognizer.pipeline import Clip, Pipeline, ProgressCallback
+from speechkit.recognizer.pipeline import Clip, ProgressCallback
 from speechkit.recognizer.plugins import build_plugins
 from speechkit.recognizer.whisper.pipeline import WhisperPipeline
+from speechkit.text.languages import short_code
 from speechkit.text.phrases import read_phrases
 from speechkit.text.vocabulary import Vocabulary
 from speechkit.transcript import Transcript
@@ -29,6 +31,8 @@ from speechkit.transcript import Transcript
 # Items are read in groups, and sorted by length within each.
 _GROUP_BATCHES = 4
 _GROUP_SAMPLES = 30 * 60 * SAMPLE_RATE
+
+Pipeline = WhisperPipeline | FramePipeline
 
 
 class Recognizer:
@@ -38,13 +42,11 @@ class Recognizer:
         self.options = build_plugins(options)
         if options.threads:
             torch.set_num_threads(options.threads)
-        backend = Backend.choose(str(model.device) if model else options.device, options.precision)
-        self.model = model or load_model(options, backend)
-        self._store = ScorerStore(self.vocabulary, backend)
+        self.backend = Backend.choose(str(model.device) if model else options.device, options.precision)
+        self.model = model or load_model(options, self.backend)
+        self._store = ScorerStore(self.vocabulary, self.backend)
         self._cancelled = Event()
-        self._pipeline(
-            self.options, bool(options.hotwords)
-        )  # refuses the options that this model cannot serve
+        self.plan(self.options, bool(options.hotwords))
 
     def cancel(self) -> None:
         """Makes the calls now under way, in any thread, raise `Cancelled`. Later calls run as usual."""
@@ -89,40 +91,76 @@ class Recognizer:
         cancelled = self._cancelled
         own_lists = options.pop("hotwords") if _is_list_of_lists(options.get("hotwords")) else None
         checked = self._options_for_call(options)
-        # Items without hotwords keep the search, and so the result, that they would have had anyway.
-        pipeline = cache(partial(self._pipeline, checked))
-        size = pipeline(bool(checked.hotwords)).batch_size * _GROUP_BATCHES
+        plan = cache(partial(self._plan_for, checked))
+        size = plan(bool(checked.hotwords), None).batch_size * _GROUP_BATCHES
         unread = enumerate(_pair_hotwords(items, own_lists, checked.hotwords or {}))
         done = 0
         while True:
             with cancel_on(cancelled):
                 group = _read_group(unread, sample_rate, size)
-                if not group:
-                    return
-                transcripts = {}
-                for biased in (False, True):
-                    if clips := [
-                        item for item in group if isinstance(item, Clip) and bool(item.hotwords) == biased
-                    ]:
-                        transcripts[biased] = iter(
-                            pipeline(biased).transcribe(clips, partial(_after, progress, done))
-                        )
-                        done += len(clips)
-            done += sum(isinstance(item, AudioError) for item in group)
-            progress(done)
-            for item in group:
-                yield next(transcripts[bool(item.hotwords)]) if isinstance(item, Clip) else item
+                results = _transcribe(group, plan, partial(_after, progress, done))
+            if not group:
+                return
+            done += len(group)
+            yield from results
 
-    def _pipeline(self, options: Options, has_hotwords: bool) -> Pipeline:
+    def transcribe_clips(
+        self,
+        clips: Sequence[Clip | AudioError],
+        options: Options,
+        progress: ProgressCallback = lambda done: None,
+    ) -> list[Transcript | AudioError]:
+        """Of audio that has been read, under whole `options` whose scorers have been built."""
+        with cancel_on(self._cancelled):
+            return _transcribe(clips, partial(self._plan_for, options), progress)
+
+    def plan(self, options: Options, has_hotwords: bool) -> Pipeline:
+        """The model under `options`. It refuses those that the model cannot serve."""
         if isinstance(self.model, Whisper):
             return WhisperPipeline(self.model, options, self._store, has_hotwords)
         return FramePipeline(self.model, options, self._store, has_hotwords)
+
+    def _plan_for(self, options: Options, has_hotwords: bool, language: str | None) -> Pipeline:
+        """`language` is an item's own, in any notation."""
+        code, loaded = language and short_code(language), self.model.language
+        if code and isinstance(self.model, Whisper):
+            options = options.updated({"language": code})
+        elif code and not (loaded and short_code(loaded) == code):
+            options = replace(options, language=code)
+        return self.plan(options, has_hotwords)
 
     def _options_for_call(self, changes: dict[str, Any]) -> Options:
         for name in LOADING_OPTIONS:
             if name in changes and changes[name] != getattr(self.options, name):
                 raise OptionError(f"{name} cannot change in a call; give it to speechkit.load")
         return build_plugins(self.options.updated(changes))
+
+
+def _transcribe(
+    group: Sequence[Clip | AudioError],
+    plan: Callable[[bool, str | None], Pipeline],
+    progress: ProgressCallback,
+) -> list[Transcript | AudioError]:
+    results: dict[int, Transcript | AudioError] = {}
+    # Items without hotwords keep the search, and so the result, that they would have had anyway.
+    kinds: dict[tuple[bool, str | None], dict[int, Clip]] = {}
+    for place, clip in enumerate(group):
+        if isinstance(clip, Clip):
+            kinds.setdefault((bool(clip.hotwords), clip.language), {})[place] = clip
+        else:
+            results[place] = clip
+    for (has_hotwords, language), clips in kinds.items():
+        try:
+            pipeline = plan(has_hotwords, language)
+        except OptionError as error:
+            if language is None:
+                raise
+            results |= {place: AudioError(f"{clip.name}: {error}") for place, clip in clips.items()}
+            continue
+        decoded = pipeline.transcribe(list(clips.values()), partial(_after, progress, len(results)))
+        results.update(zip(clips, decoded, strict=True))
+    progress(len(group))
+    return [results[place] for place in range(len(group))]
 
 
 def _after(progress: ProgressCallback, done: int, share: float) -> None:

@@ -30,6 +30,7 @@ class Encoded:
     hotwords: Sequence[Collection[str]] | None = None  # a mapping gives each phrase a weight
     vocabulary: Vocabulary | None = None
     frame_duration: Seconds = 1.0  # so that times count frames where it is not given
+    names: Sequence[str] | None = None  # each recording's id in a dataset, or else its path
     languages: Sequence[str] | None = None  # codes, of the text; by default English
     second: "Encoded | None" = None  # the same utterances through the model that the option `ctc` names
 
@@ -58,6 +59,7 @@ class Encoded:
             waveforms=pick(self.waveforms),
             prompts=pick(self.prompts),
             hotwords=pick(self.hotwords),
+            names=pick(self.names),
             languages=pick(self.languages),
             second=None if self.second is None else self.second.take(utterances),
         )

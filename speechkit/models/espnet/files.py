@@ -50,6 +50,9 @@ class EspnetCheckpoint(Checkpoint):
             raise source.error(f"it holds {len(averaged)} .pth files to choose from; name the file itself")
         return cls(source, task, config, path if is_weights else averaged.pop())
 
+    def file(self, filename: str) -> Path | None:
+        return self._source.file(filename)
+
     def locate(self, filename: str) -> Path | None:
         """A file that the config names. ESPnet writes paths from the recipe's folder, which lies above."""
         nearby = (folder / filename for folder in self._config.absolute().parents)

@@ -11,6 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from speechkit.audio.features import HOP, mel_filters, whisper_features
 from speechkit.errors import AudioError, ModelError, first_line
 from speechkit.models.checkpoint import Checkpoint
+from speechkit.models.frames import Part
+from speechkit.models.revision import identity
 from speechkit.models.transformer import cache_sized_parts
 from speechkit.models.weights import Weights
 from speechkit.models.whisper.network import WhisperDecoder, WhisperEncoder
@@ -31,6 +33,7 @@ class Whisper:
         self.name = checkpoint.name
         self.backend = backend
         self.padding_stride = padding_stride
+        self.identity: str | None = identity(self.name, backend, padding_stride)
         config = checkpoint.config
         if config.get("activation_function", "gelu") != "gelu" or config.get("scale_embedding"):
             raise checkpoint.error(
@@ -78,36 +81,50 @@ class Whisper:
         keys_and_values = 2 * len(self.decoder.blocks) * (frames + self.context) * size
         return keys_and_values * self.backend.dtype.itemsize + 4 * hypotheses * self.vocabulary.size * 4
 
-    @torch.inference_mode()
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
         """Encodes 16 kHz `waveforms`, each of at most one window."""
+        return self.assemble(self.encode_apart(waveforms), waveforms)
+
+    @torch.inference_mode()
+    def encode_apart(self, waveforms: Sequence[Tensor]) -> list[Part]:
+        """Each window's kept frames [T, D] and, if its padding is thinned, their bias [T]."""
         if any(len(waveform) > self.window for waveform in waveforms):
             raise AudioError(
                 f"the encoder takes at most {self.window} samples; `transcribe` takes any length"
             )
         device = self.backend.device
-        waveforms = [waveform.to(device) for waveform in waveforms]
         features = torch.stack(
-            [whisper_features(w, self._mel_filters, self.window // HOP) for w in waveforms]
+            [whisper_features(w.to(device), self._mel_filters, self.window // HOP) for w in waveforms]
         )
-        lengths = [-(-len(waveform) // _SAMPLES_A_FRAME) for waveform in waveforms]
-        if self.padding_stride == 1:
-            output, bias = torch.cat([self.encoder(features[p]) for p in cache_sized_parts(features)]), None
-        else:
-            output, bias = self._encode_thinned(features, lengths)
-        frames = torch.tensor(lengths, device=device)
-        return ThinnedEncoded(output, frames, waveforms, vocabulary=self.vocabulary, bias=bias)
+        parts: list[Part] = []
+        for some in cache_sized_parts(features):
+            if self.padding_stride == 1:
+                parts += ({"output": output} for output in self.encoder(features[some]))
+                continue
+            kept, biases = thin_frames(
+                _frames(waveforms[some]), self.window // _SAMPLES_A_FRAME, self.padding_stride
+            )
+            biases = self.backend.place(biases)
+            outputs = self.encoder(features[some], kept.to(device), biases)
+            parts += ({"output": output, "bias": bias} for output, bias in zip(outputs, biases, strict=True))
+        return parts
 
-    def _encode_thinned(self, features: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
-        """The kept frames [B, T, D] and their bias [B, T], which is -inf past a window's last."""
-        outputs: list[Tensor] = []
-        biases: list[Tensor] = []
-        for part in cache_sized_parts(features):
-            kept, bias = thin_frames(lengths[part], self.window // _SAMPLES_A_FRAME, self.padding_stride)
-            bias = self.backend.place(bias)
-            outputs += self.encoder(features[part], kept.to(features.device), bias)
-            biases += bias
-        return pad_sequence(outputs, batch_first=True), pad_sequence(biases, True, -torch.inf)
+    @torch.inference_mode()
+    def assemble(self, parts: Sequence[Part], waveforms: Sequence[Tensor]) -> Encoded:
+        device = self.backend.device
+        output = pad_sequence([part["output"].to(device) for part in parts], batch_first=True)
+        biases = [part["bias"].to(device) for part in parts if "bias" in part]
+        return ThinnedEncoded(
+            output,
+            torch.tensor(_frames(waveforms), device=device),
+            [waveform.to(device) for waveform in waveforms],
+            vocabulary=self.vocabulary,
+            bias=pad_sequence(biases, True, -torch.inf) if biases else None,
+        )
+
+
+def _frames(waveforms: Sequence[Tensor]) -> list[int]:
+    return [-(-len(waveform) // _SAMPLES_A_FRAME) for waveform in waveforms]
 
 
 def _read_tokenizer(checkpoint: Checkpoint) -> tuple[BPE, dict[str, int]]:

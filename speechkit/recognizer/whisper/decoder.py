@@ -86,15 +86,16 @@ class WindowDecoder:
     def uses_timestamps(self, recording: Recording) -> bool:
         without = self.options.without_timestamps
         if without is None:
-            return recording.is_long or len(recording.samples) > _LONGEST_WITHOUT_TIMESTAMPS
+            return recording.is_long or len(recording.clip.samples) > _LONGEST_WITHOUT_TIMESTAMPS
         return not without
 
     @torch.inference_mode()
     def decode(self, recordings: Sequence[Recording], windows: Sequence[Window]) -> None:
         """Decodes a window of each recording, and hands it the result. All or none use timestamps."""
         started = perf_counter()
-        encoded = self.model.encode([window.samples for window in windows])
-        encoded = self.fusion.prepare(encoded, [recording.hotwords for recording in recordings])
+        encoded = self.fusion.encode(
+            self.model, [window.samples for window in windows], [recording.clip for recording in recordings]
+        )
         self.model.backend.synchronize()
         encoded_at = perf_counter()
 

@@ -35,9 +35,9 @@ class WhisperPipeline:
                 "the prompt has %d tokens; only its last %d fit", len(decoder.prompt), decoder.prompt_room
             )
             self._prompt_fits = True  # said once a call
-        recordings = [Recording(*clip, model.vocabulary, model.window, decoder.language) for clip in clips]
+        recordings = [Recording(clip, model.vocabulary, model.window, decoder.language) for clip in clips]
         # Longest first: neighbours in a batch then end at about the same step.
-        ordered = sorted(recordings, key=lambda recording: -len(recording.samples))
+        ordered = sorted(recordings, key=lambda recording: -len(recording.clip.samples))
         for timestamps in (True, False):
             alike = [recording for recording in ordered if decoder.uses_timestamps(recording) == timestamps]
             queue = [(recording, window) for recording in alike if (window := recording.next_window())]
@@ -61,11 +61,13 @@ class WhisperPipeline:
     def _finish(self, recording: Recording) -> Transcript | AudioError:
         transcript = recording.transcript(self.decoder.weights, self.options.nbest)
         if cause := recording.refusal or self.fusion.wrong_script(transcript.text):
-            return AudioError(f"{recording.name}: {cause}")
+            return AudioError(f"{recording.clip.name}: {cause}")
         if transcript.cut_off:
-            warn_of_cut_off(recording.name)
+            warn_of_cut_off(recording.clip.name)
         if looped := [segment for segment in transcript.segments if segment.looped]:
             _log.warning(
-                "%s: the text repeats itself from %.1f s, and may be wrong", recording.name, looped[0].start
+                "%s: the text repeats itself from %.1f s, and may be wrong",
+                recording.clip.name,
+                looped[0].start,
             )
         return transcript

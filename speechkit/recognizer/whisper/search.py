@@ -28,16 +28,14 @@ class WindowSearch:
         }
         # CTC settles the length, and normalising would only reward the marks that it lets pass for free.
         self._length_penalty = (options.length_penalty or 0.0) if fusion.ctc else options.length_penalty
-        is_tuned = options.weights.keys().isdisjoint(DISCOUNTED)
-        self._adapts = bool(fusion.reaches) and (is_tuned if options.adaptive is None else options.adaptive)
         self._discounted = [
             name for name in DISCOUNTED if name in fusion.weights and name not in options.scorers
         ]
-        self.weights = fusion.weights | ({DISCOUNT: 1.0} if self._adapts else {})
+        self.weights = fusion.weights | ({DISCOUNT: 1.0} if fusion.adapts else {})
         """Of every share."""
 
     def measure_trust(self, encoded: Encoded, decoder: AttentionScorer) -> list[float]:
-        if not self._adapts:
+        if not self._fusion.adapts:
             return [1.0] * len(encoded)
         greedy = Sampler(
             scorers={"decoder": decoder}, weights={"decoder": 1}, max_len_ratio=_GUESS_RATIO, **self._limits
@@ -54,13 +52,13 @@ class WindowSearch:
             }
 
         fusion = self._fusion
-        if self._adapts:
+        if self._fusion.adapts:
             fusion = replace(
                 fusion, scorers=discount(fusion.scorers), second_pass=discount(fusion.second_pass)
             )
         nbests = self._first_pass(encoded, {"decoder": decoder, **fusion.scorers}, temperature)
         nbests = fusion.rescore(nbests, encoded, self._length_penalty)
-        if not self._adapts:
+        if not self._fusion.adapts:
             return nbests
         weights = {name: self.weights[name] for name in self._discounted}
         return [

@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from torch import Tensor
-
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.windows import Window, next_window
-from speechkit.recognizer.pipeline import distinct_texts, join_hypotheses
+from speechkit.recognizer.pipeline import Clip, distinct_texts, join_hypotheses
 from speechkit.recognizer.whisper.fallback import Attempt
 from speechkit.text.whisper import WhisperVocabulary
 from speechkit.transcript import Hypothesis, Seconds, Segment, Transcript
@@ -33,9 +31,7 @@ class _Span(NamedTuple):
 class Recording:
     """One recording on its way to a transcript: call `next_window` and `accept` until there is no window."""
 
-    name: str
-    samples: Tensor  # [n]
-    hotwords: Mapping[str, float]
+    clip: Clip
     vocabulary: WhisperVocabulary
     window_size: int
     language: str | None
@@ -52,16 +48,16 @@ class Recording:
 
     @property
     def is_long(self) -> bool:
-        return len(self.samples) > self.window_size
+        return len(self.clip.samples) > self.window_size
 
     @property
     def share_done(self) -> float:
-        return self._position / len(self.samples) if len(self.samples) else 1.0
+        return self._position / len(self.clip.samples) if len(self.clip.samples) else 1.0
 
     def next_window(self) -> Window | None:
         """The next stretch that holds sound."""
-        window = None if self.refusal else next_window(self.samples, self._position, self.window_size)
-        self._position = window.start if window else len(self.samples)
+        window = None if self.refusal else next_window(self.clip.samples, self._position, self.window_size)
+        self._position = window.start if window else len(self.clip.samples)
         return window
 
     def accept(self, window: Window, heard: Attempt | None, remember_text: bool) -> None:
@@ -128,7 +124,7 @@ class Recording:
             nbest=distinct_texts(self._nbest or [join_hypotheses(self._parts, weights, text, None)], nbest),
             words=[],
             segments=self._segments,
-            duration=len(self.samples) / SAMPLE_RATE,
+            duration=len(self.clip.samples) / SAMPLE_RATE,
             language=self.language,
             language_scores=self.language_scores,
             timings=self.timings,

@@ -1,0 +1,1 @@
+"""Datasets, read one item at a time."""

@@ -1,0 +1,53 @@
+data: null
+limit: null
+hotword_lists: null
+normalizer: auto
+model: tests/data/tones
+head: null
+predictor: null
+device: auto
+precision: auto
+padding_stride: null
+threads: null
+batch_size: null
+cache: null
+cache_gb: 5.0
+beam_size: null
+nbest: null
+finish: null
+patience: null
+recombine: null
+length_penalty: null
+normalize_length: false
+temperature: null
+best_of: null
+seed: 0
+max_symbols: null
+ignore_durations: false
+skip_threshold: 0.999
+sample_len: null
+min_len: 0
+min_len_ratio: 0.0
+max_len_ratio: null
+task: transcribe
+language: null
+prompt: null
+condition_on_previous_text: true
+without_timestamps: null
+suppress_blank: true
+suppress_tokens:
+- -1
+ctc: null
+ctc_language: null
+adaptive: null
+lm: null
+lm_language: null
+lm_prompt: null
+lm_unit: null
+rescore: false
+hotwords: null
+weights:
+  ctc: 1.0
+  hotwords: 1.6
+scorers: {}
+filters: {}
