@@ -22,8 +22,9 @@ DISCOUNTED = ("ctc", "lm", "unknown")
 
 # Doubt is minus the log-probability of a model's own best guess, a character.
 _USUAL_CTC_DOUBT = 0.125
-_FULL_TRUST = 0.6  # Whisper's doubt over the CTC model's
-_LEAST_TRUST = 0.04
+_FULL_TRUST = 0.55  # Whisper's doubt over the CTC model's
+_STEEPNESS = 3
+_LEAST_TRUST = 0.005
 
 
 def measure_trust(guesses: Sequence[Hypothesis], encoded: Encoded, ctc: CTCModel | None) -> list[float]:
@@ -39,7 +40,7 @@ def measure_trust(guesses: Sequence[Hypothesis], encoded: Encoded, ctc: CTCModel
         written = zip(guess.tokens, guess.token_scores["decoder"], strict=False)
         doubt = -sum(score for token, score in written if spellings[token]) / (len(guess.text) + 1)
         ratio = doubt / max(rival, 1e-6) / _FULL_TRUST
-        trusts.append(1.0 if guess.cut_off else min(max(ratio**2, _LEAST_TRUST), 1.0))
+        trusts.append(1.0 if guess.cut_off else min(max(ratio**_STEEPNESS, _LEAST_TRUST), 1.0))
     return trusts
 
 
