@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from speechkit.errors import AudioError, DataError, OptionError
@@ -18,12 +19,11 @@ from speechkit.experiments.restyling import restyle
 from speechkit.experiments.runs import DIAGNOSIS, Row, Run
 from speechkit.experiments.scoring.edits import count_edits
 from speechkit.experiments.scoring.normalizers import normalizer_named
-from speechkit.experiments.scoring.utterances import Scorable
 from speechkit.experiments.worker import Worker, item_of
 from speechkit.files import json_line, write_whole
 from speechkit.models.frames import CTCModel, TransducerModel
 from speechkit.models.whisper.model import Whisper
-from speechkit.recognizer.options import MAX_BEAM_SIZE, Options
+from speechkit.recognizer.options import Options
 from speechkit.recognizer.pipeline import Clip
 from speechkit.recognizer.recognizer import Recognizer
 from speechkit.recognizer.whisper.trust import DISCOUNT, DISCOUNTED
@@ -33,8 +33,9 @@ from speechkit.text.vocabulary import in_pieces
 from speechkit.transcript import Hypothesis
 
 _GROUP = 16
+_CACHE_GB = 0.5
 _LONGEST = 30.0  # seconds, which every model decodes in one window
-_TRANSDUCER_BEAM = 16
+_CTC_BEAM, _TRANSDUCER_BEAM = 64, 16  # a row a prefix, so the alignments within that many tokens of the best
 
 
 def diagnose(
@@ -49,7 +50,6 @@ def diagnose(
     `data` gives the audio where the run has no paths, and `model` the recogniser where it held objects.
     """
     run = run if isinstance(run, Run) else Run(run)
-    rows = Scorable(run)
     if not run.metrics["scored"]:
         raise DataError(f"{run.folder}: it holds no references")
     if model is None and (run.options["scorers"] or run.options["filters"]):
@@ -62,11 +62,21 @@ def diagnose(
         for name, value in run.options.items()
         if name not in ("scorers", "filters", "device", "cache")
     }
-    worker = Worker((model.options if model else Options()).updated(stored), model)
-    if (now := worker.describe()["revisions"]) != run.info["revisions"]:
-        changed = next(name for name in run.info["revisions"] if now.get(name) != run.info["revisions"][name])
-        raise DataError(f"{run.folder}: its {changed} has changed since the run")
-    judge = _Judge(worker, normalizer_named(rows.normalizer), run.info)
+    with TemporaryDirectory() as cache:  # an utterance is decoded two or three times in a row
+        stored |= {"cache": cache, "cache_gb": _CACHE_GB}
+        return _diagnose(
+            run, Worker((model.options if model else Options()).updated(stored), model), data, progress
+        )
+
+
+def _diagnose(
+    run: Run, worker: Worker, data: Data | None, progress: Callable[[float], None]
+) -> dict[str, Any]:
+    revisions = worker.describe()["revisions"]
+    for name, revision in run.info["revisions"].items():
+        if revisions.get(name) != revision:
+            raise DataError(f"{run.folder}: its {name} has changed since the run")
+    judge = _Judge(worker, normalizer_named(run.metrics["normalizer"]), run.info)
     wrong = _wrong(run, judge.normalize, data)
     findings: list[Row] = []
     while group := list(islice(wrong, _GROUP)):
@@ -110,28 +120,26 @@ class _Judge:
 
     def __call__(self, group: Sequence[tuple[Row, Item]]) -> list[Row]:
         findings = [self._start(row) for row, _ in group]
-        # Each utterance's hypothesis, and then the ways to spell its reference.
-        texts: list[list[Clip]] = [[] for _ in group]
-        targets: dict[str, list[int]] = {}
-        clips = self._worker.read([item for _, item in group])
-        for (row, _), clip, finding, own in zip(group, clips, findings, texts, strict=True):
-            said = self._vocabulary.encode(f" {finding['scored_reference']}".rstrip())
+        clips, said, heard = [], {}, {}
+        read = self._worker.read([item for _, item in group])
+        for (row, _), clip, finding in zip(group, read, findings, strict=True):
+            tokens = self._vocabulary.encode(f" {finding['scored_reference']}".rstrip())
             if isinstance(clip, AudioError):
                 finding["cause"] = str(clip)
             elif row["duration"] > _LONGEST:
                 finding["cause"] = f"it is longer than {_LONGEST:g} s"
-            elif self.normalize(self._vocabulary.decode(said)) != self.normalize(row["reference"]):
+            elif self.normalize(self._vocabulary.decode(tokens)) != self.normalize(row["reference"]):
                 finding["cause"] = "the model's tokens cannot spell the reference"
             else:
-                heard = [token for token in row["tokens"] if self._vocabulary.spellings[token]]
-                for tokens in (heard, *(said + tail for tail in self._tails)):
-                    own.append(clip._replace(name=str(len(targets))))
-                    targets[own[-1].name] = tokens
-        scored = self._force([clip for own in texts for clip in own], targets)
-        for finding, own in zip(findings, texts, strict=True):
-            references = [scored[clip.name] for clip in own[1:] if clip.name in scored]
-            if references and own[0].name in scored:
-                finding |= self._verdict(max(references, key=lambda it: it.rank_score), scored[own[0].name])
+                clips.append(clip)
+                said[clip.name] = tokens
+                heard[clip.name] = [token for token in row["tokens"] if self._vocabulary.spellings[token]]
+        hypotheses = self._force(clips, heard)
+        spelled = [self._force(clips, {key: own + tail for key, own in said.items()}) for tail in self._tails]
+        for finding in findings:
+            references = [way[finding["id"]] for way in spelled if finding["id"] in way]
+            if references and (hypothesis := hypotheses.get(finding["id"])):
+                finding |= self._verdict(max(references, key=lambda it: it.rank_score), hypothesis)
             else:
                 finding.setdefault("cause", "the search forbids the reference, or hears no speech")
         return findings
@@ -156,11 +164,8 @@ class _Judge:
             "best_of": None,
             "temperature": 0,
         }
-        if isinstance(model, CTCModel):  # a row for each prefix keeps every alignment
-            changes |= {
-                "beam_size": min(MAX_BEAM_SIZE, max(map(len, targets.values())) + 1),
-                "skip_threshold": 1,
-            }
+        if isinstance(model, CTCModel):
+            changes |= {"beam_size": _CTC_BEAM, "skip_threshold": 1}
         elif isinstance(model, TransducerModel):
             changes |= {"beam_size": _TRANSDUCER_BEAM}
         elif isinstance(model, Whisper):

@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from speechkit.experiments.runs import Run
+from speechkit.experiments.settings import RESOURCE_OPTIONS
 from speechkit.files import write_whole
 
 SUMMARY = "summary.csv"
@@ -26,18 +27,28 @@ def sweep_runs(folder: Path) -> list[Run]:
     return sorted((run for run in runs if run.is_finished), key=order)
 
 
-def summarise(runs: Iterable[Run]) -> list[dict[str, Any]]:
-    """A row a run, all with the same keys: its point, its metrics and its folder's name."""
-    parts = [
-        (run.info["point"] or {}, {name: run.metrics.get(name) for name in _METRICS}, run.folder.name)
+def summarise(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """A row a run: its point, whatever else sets it apart, its metrics and its folder's name."""
+    points = [run.info["point"] or {} for run in runs]
+    swept = dict.fromkeys(name for point in points for name in point)
+    settings = [
+        _flatten(run.options | {"data": run.info["data"], "utterances": run.metrics["utterances"]})
         for run in runs
     ]
-    names = dict.fromkeys(name for point, _, _ in parts for name in point)
-    shown = [name for name in _METRICS if any(metrics[name] is not None for _, metrics, _ in parts)]
+    others = dict.fromkeys(name for own in settings for name in own if name not in RESOURCE_OPTIONS)
+    names = swept | {name: None for name in others if len({str(own.get(name)) for own in settings}) > 1}
+    shown = [name for name in _METRICS if any(run.metrics.get(name) is not None for run in runs)]
     return [
-        {name: point.get(name) for name in names} | {name: metrics[name] for name in shown} | {"run": folder}
-        for point, metrics, folder in parts
+        {name: (own | point).get(name) for name in names}
+        | {name: run.metrics.get(name) for name in shown}
+        | {"run": run.folder.name}
+        for run, point, own in zip(runs, points, settings, strict=True)
     ]
+
+
+def _flatten(options: Mapping[str, Any]) -> dict[str, Any]:
+    weights = {f"weights.{name}": weight for name, weight in options["weights"].items()}
+    return {name: value for name, value in options.items() if not isinstance(value, dict)} | weights
 
 
 def write_summary(folder: Path) -> None:

@@ -42,7 +42,9 @@ def sweep(
         grid = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     points = [json.loads(json.dumps(dict(point), default=_plain)) for point in grid]
     options = {"cache": True} | options
-    plans = [read_settings(point.get("model", model), with_point(options, point)) for point in points]
+    loaded = model if isinstance(model, Recognizer) else None
+    options |= {"model": model} if model and not loaded else {}
+    plans = [read_settings(loaded, with_point(options, point)) for point in points]
     try:
         with start_engine(
             *read_settings(model, {name: options.get(name) for name in _CLUSTER_OPTIONS})

@@ -18,10 +18,12 @@ from speechkit.errors import ModelError, first_line
 class Checkpoint:
     """Fetches each file when it is first asked for. Nothing in a checkpoint is ever run as code."""
 
+    commit: str | None = None
+    """Of the hub's files that were fetched."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self._folder = Path(name).expanduser()
-        self._commit: str | None = None
         if self._folder.is_file():
             raise self.error("not a folder, nor a .nemo archive")
         if not self._folder.is_dir() and (name.startswith(("/", ".", "~")) or name.endswith(".nemo")):
@@ -64,7 +66,7 @@ class Checkpoint:
         from huggingface_hub import errors, hf_hub_download
 
         try:
-            path = Path(hf_hub_download(self.name, filename, revision=self._commit))
+            path = Path(hf_hub_download(self.name, filename, revision=self.commit))
         except errors.GatedRepoError as error:
             raise self.error("access is restricted; request it on the hub and run `hf auth login`") from error
         except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
@@ -72,7 +74,7 @@ class Checkpoint:
         except OSError as error:
             raise self.error(f"cannot fetch {filename}: {first_line(error)}") from error
         # Later files come from the same commit, which also spares a request for each one that is cached.
-        self._commit = self._commit or path.parent.name
+        self.commit = self.commit or path.parent.name
         return path
 
     def read(self, filename: str) -> bytes | None:

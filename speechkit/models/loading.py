@@ -56,7 +56,7 @@ def load_frame_model(
 ) -> FrameModel:
     """Any model but Whisper. `head`, "ctc" or "transducer", picks one of a FastConformer's."""
     model = _load_frame_model(checkpoint, backend, head, language)
-    return replace(model, identity=identity(checkpoint.name, backend, type(model).__name__, model.language))
+    return replace(model, identity=identity(checkpoint, backend, type(model).__name__, model.language))
 
 
 def _load_frame_model(

@@ -30,15 +30,8 @@ def revision(name: str) -> str:
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
-def identity(name: str, backend: Backend, *settings: object) -> str:
+def identity(checkpoint: Checkpoint, backend: Backend, *settings: object) -> str:
     """All that an encoder's output depends on, besides the audio."""
-    path = Path(name).expanduser()
-    return repr(
-        (
-            str(path.resolve()) if path.exists() else name,
-            revision(name),
-            backend.device.type,
-            backend.precision,
-            *settings,
-        )
-    )
+    name, path = checkpoint.name, Path(checkpoint.name).expanduser()
+    files = str(path.resolve()) if path.exists() else name, checkpoint.commit or revision(name)
+    return repr((*files, backend.device.type, backend.precision, *settings))

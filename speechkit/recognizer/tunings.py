@@ -31,7 +31,7 @@ TUNINGS = {
     "hybrid": Tuning(10, 0.8, 0.3, {"lm": 0.2, "unknown": 0.3}, {"lm": 0.2}, {"lm": 0.3}),
     "Whisper": Tuning(5, 0.85, 0, {"lm": 0.18, "unknown": 0.12}, {"lm": 0.15}, {"lm": 0.12}),
     "Whisper with CTC over characters": Tuning(
-        8, 1.2, 0.5, {"lm": 0.3, "unknown": 0.06}, {"lm": 0.3}, {"lm": 0.15}
+        12, 1.2, 0.5, {"lm": 0.3, "unknown": 0.06}, {"lm": 0.3}, {"lm": 0.15}
     ),
     "Whisper with CTC over pieces": Tuning(
         5, 1.2, 1.0, {"lm": 0.2, "unknown": 0.2}, {"lm": 0.3}, {"lm": 0.2}

@@ -48,6 +48,7 @@ def test_tables_as_people_save_them(tmp_path, contents):
     [
         ("a.csv", "path,text\na.wav,one, two\n", "line 2: it has 3 cells"),
         ("a.csv", 'path,text\na.wav,"one\nb.wav,two\n', "line 2: a quotation mark"),
+        ("a.tsv", 'path\ttext\tlang\na.wav\t"one\ntwo"\ten\n', "line 2: .* line break"),
         ("a.csv", "a.wav,one\n", "no header"),
         ("a.csv", "path,text\na.wav,x\na.wav,y\n", "a.wav stands twice"),
         ("a.csv", "path,text\n", "no utterances"),
@@ -151,3 +152,20 @@ def test_python_items_of_every_form(sample_path, sample):
 def test_transcripts(tmp_path, name, contents):
     (tmp_path / name).write_text(contents)
     assert [(it.id, it.text) for it in read_transcripts(tmp_path / name)] == [("a", "one two"), ("b", "")]
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        "a.wav New York, Oslo\n",
+        'My lists\n\na.wav\tthe text\t["Oslo"]\t"[""New York"", ""Oslo""]"\r\n',
+        '"a.wav";"New York, Oslo"\n',
+        'Hotwords,Remarks,ID\n"New York; Oslo",checked,a.wav\n',
+    ],
+)
+def test_hotword_lists_as_people_save_them(tmp_path, contents):
+    (tmp_path / "lists").write_text(contents)
+    items = Dataset(
+        [{"id": key, "audio": "x"} for key in ("a.wav", "b.wav")], hotword_lists=str(tmp_path / "lists")
+    )
+    assert [item.hotwords for item in items] == [{"New York": 1, "Oslo": 1}, None]

@@ -12,7 +12,7 @@ from speechkit.errors import DataError
 from speechkit.experiments.data.folders import AUDIO_SUFFIXES, read_kaldi, read_tree
 from speechkit.experiments.data.items import Item, as_item, from_fields, read_list
 from speechkit.experiments.data.lines import keyed_lines, numbered_lines, suffix_of
-from speechkit.experiments.data.tables import Records, find_header, json_records, table_records
+from speechkit.experiments.data.tables import Records, find_header, json_records, list_records, table_records
 
 Data = str | os.PathLike[str] | Iterable[Any]
 
@@ -35,7 +35,8 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Item]:
         name = self.path or "the data"
-        lists = dict(read_lists(Path(self.hotword_lists).expanduser())) if self.hotword_lists else {}
+        given = read_lists(Path(self.hotword_lists).expanduser()) if self.hotword_lists else ()
+        lists = {item.id: item.hotwords for item in given if item.hotwords is not None}
         count = listed = 0
         for item in islice(distinct(self._items(), str(name)), self.limit):
             if item.audio is None:
@@ -43,11 +44,11 @@ class Dataset:
                     f"{name}: {item.id} names no audio; the field is audio_filepath, audio or path"
                 )
             count, listed = count + 1, listed + (item.id in lists)
-            yield replace(item, hotwords=read_list(lists[item.id], item.id)) if item.id in lists else item
+            yield replace(item, hotwords=lists[item.id]) if item.id in lists else item
         if not count:
             raise DataError(f"{name}: it holds no utterances")
         if self.hotword_lists and not listed:
-            raise DataError(f"{self.hotword_lists}: none of its ids is in {name}")
+            raise DataError(f"{self.hotword_lists}: it has a list for no id of {name}")
 
     def _items(self) -> Iterator[Item]:
         if self.path:
@@ -74,11 +75,10 @@ def read_transcripts(path: Path) -> Iterator[Item]:
     return distinct(_read_trn(path) if suffix_of(path) == ".trn" else _read_keyed(path), str(path))
 
 
-def read_lists(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each id and its phrases: a manifest's `hotwords`, or the last cell of the id's line."""
-    if suffix_of(path) in _JSON:
-        return ((item.id, item.hotwords) for item in _items(json_records(path), path))
-    return ((key, rest.rpartition("\t")[2]) for key, rest, _ in keyed_lines(path))
+def read_lists(path: Path) -> Iterator[Item]:
+    """Ids with their `hotwords`, from a manifest or from lines of the two."""
+    read = json_records if suffix_of(path) in _JSON else table_records if find_header(path) else list_records
+    return _items(read(path), path)
 
 
 def distinct(items: Iterable[Item], name: str) -> Iterator[Item]:

@@ -94,8 +94,9 @@ def from_fields(record: Mapping[Any, Any], where: str, folder: Path | None = Non
     if isinstance(audio, str | os.PathLike):
         name = os.fspath(audio).strip()
         audio = _locate(name, folder) if name else None
-    start, end, duration = (_seconds(fields.get(key), key, where) for key in ("start", "end", "duration"))
-    if start is not None and end is None and duration:  # alone, a duration only describes the file
+    start, end = (_number(fields.get(key), key, where) for key in ("start", "end"))
+    # Alone, a duration only describes the file.
+    if start is not None and end is None and (duration := _number(fields.get("duration"), "duration", where)):
         end = start + duration
     end = None if end == -1 else end
     if (start or 0) < 0 or (end is not None and end < (start or 0)):
@@ -112,7 +113,7 @@ def from_fields(record: Mapping[Any, Any], where: str, folder: Path | None = Non
         hotwords=read_list(fields.get("hotwords"), where),
         start=start,
         end=end,
-        sample_rate=int(_seconds(rate, "sample rate", where) or 0) if not isinstance(audio, Path) else 16_000,
+        sample_rate=int(_number(rate, "sample rate", where) or 0) if not isinstance(audio, Path) else 16_000,
     )
 
 
@@ -168,7 +169,7 @@ def _locate(name: str, folder: Path | None) -> Path:
     return next(filter(os.path.exists, places), places[0]).absolute()
 
 
-def _seconds(value: Any, name: str, where: str) -> float | None:
+def _number(value: Any, name: str, where: str) -> float | None:
     if value is None or str(value).strip() == "":
         return None
     try:

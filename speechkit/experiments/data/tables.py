@@ -10,7 +10,7 @@ from typing import Any
 
 from speechkit.errors import DataError
 from speechkit.experiments.data.items import field_named
-from speechkit.experiments.data.lines import MAX_LINE_LENGTH, numbered_lines
+from speechkit.experiments.data.lines import MAX_LINE_LENGTH, keyed_lines, numbered_lines
 
 Records = Iterator[tuple[dict[str, Any], str]]
 """Each with its name for errors."""
@@ -39,7 +39,7 @@ def find_header(path: Path) -> tuple[int, str] | None:
         for separator in _SEPARATORS:
             cells = [cell for cell in line[:4096].split(separator) if cell.strip()]
             fields = {known[0] for cell in cells if (known := field_named(cell))}
-            is_header = "audio" in fields or fields >= {"id", "text"}
+            is_header = "audio" in fields or ("id" in fields and bool(fields & {"text", "hotwords"}))
             if is_header and len(fields) > best:
                 best, found = len(fields), (number, separator)
     return found
@@ -59,12 +59,35 @@ def table_records(path: Path) -> Records:
     for number, cells in rows:
         if cells == names or not "".join(cells).strip():
             continue
-        if len(cells) <= needed or "".join(cells[len(names) :]).strip():
+        is_broken = len(cells) < len(names) and cells[-1].startswith('"')
+        if len(cells) <= needed or is_broken or "".join(cells[len(names) :]).strip():
+            advice = (
+                "a cell cannot hold a tab or a line break"
+                if header[1] == "\t"
+                else f"put text that holds {header[1]!r} in quotes"
+            )
             raise DataError(
-                f"{path}, line {number}: it has {len(cells)} cells and the header {len(names)}; "
-                f"put text that holds {header[1]!r} in quotes"
+                f"{path}, line {number}: it has {len(cells)} cells and the header {len(names)}; {advice}"
             )
         yield dict(zip(names, chain(cells, [""] * len(names)), strict=False)), f"{path}, line {number}"
+
+
+def list_records(path: Path) -> Records:
+    """Lines of an id and its phrases, without a header. Of several cells, the last JSON list counts."""
+    opening = "".join(line[:200] for _, line in islice(numbered_lines(path), _TITLE_LINES))
+    after_id = re.findall(r'(?m)^"?[^\s,;|"]+"?([,;|])', opening)
+    if "\t" not in opening and not after_id:
+        yield from (({"id": key, "hotwords": rest}, where) for key, rest, where in keyed_lines(path))
+        return
+    for number, cells in _rows(path, 1, "\t" if "\t" in opening else after_id[-1]):
+        key, *rest = [cell.strip() for cell in cells if cell.strip()] or [""]
+        lists = [cell for cell in rest if cell.startswith(("[", "{"))][-1:] or rest
+        if len(lists) > 1:
+            raise DataError(
+                f"{path}, line {number}: it has several cells; add a header that names id and hotwords"
+            )
+        if key:
+            yield {"id": key, "hotwords": "".join(lists)}, f"{path}, line {number}"
 
 
 def _rows(path: Path, first: int, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -33,7 +33,7 @@ class Whisper:
         self.name = checkpoint.name
         self.backend = backend
         self.padding_stride = padding_stride
-        self.identity: str | None = identity(self.name, backend, padding_stride)
+        self.identity: str | None = identity(checkpoint, backend, padding_stride)
         config = checkpoint.config
         if config.get("activation_function", "gelu") != "gelu" or config.get("scale_embedding"):
             raise checkpoint.error(
