@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 import speechkit
-from benchmarks.fusion import CachedEncoder
 from benchmarks.race import PEERS, add_corpus_arguments, read_corpus, start_workers, take_turns
 from speechkit.audio.reading import read_audio
 
@@ -25,11 +24,9 @@ def main() -> None:
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--beams", type=int, nargs="+", default=[8, 32, 100])
     parser.add_argument("--peer-weights", nargs="+", default=["0.5 1.5"], help="alpha and beta")
-    parser.add_argument("--cache", type=Path, help="a file for the encoder's output")
     arguments = parser.parse_args()
     corpus, model, lm = read_corpus(arguments), speechkit.load(arguments.model).model, arguments.lm.resolve()
-    encoder = CachedEncoder(model.encoder, arguments.cache) if arguments.cache else model.encoder
-    encoded = zip(*encoder([read_audio(path) for path in corpus.paths]), strict=True)
+    encoded = zip(*model.encoder([read_audio(path) for path in corpus.paths]), strict=True)
     outputs = [logits[:length].float().log_softmax(1).numpy() for logits, length in encoded]
     modes = [f"beam {size}" for size in arguments.beams]
     systems = [

@@ -39,9 +39,13 @@ def sweep(arguments: argparse.Namespace, out: Path) -> None:
         {"weights.lm": [n / 20 for n in range(1, 21)]},
     )
     cached, quick = timed(speechkit.sweep, arguments.data, out / "cached", grid, asr, cache=out / "cache")
-    plain, slow = timed(speechkit.sweep, arguments.data, out / "plain", grid, asr, cache=False)
+    some = {name: values[:: arguments.every] for name, values in grid.items()}
+    plain, slow = timed(speechkit.sweep, arguments.data, out / "plain", some, asr, cache=False)
+    slow *= len(cached) / len(plain)
     encoding = [round(sum(row["timings"]["encoder"] for row in run.rows()), 1) for run in cached]
-    nbests = ([[row["nbest"] for row in run.rows()] for run in runs] for runs in (cached, plain))
+    nbests = (
+        [[row["nbest"] for row in run.rows()] for run in runs] for runs in (cached[:: arguments.every], plain)
+    )
     print(f"cached {quick:.0f} s, uncached {slow:.0f} s: {slow / quick:.1f}x; encoder seconds {encoding}")
     print("n-best lists and scores are equal:", next(nbests) == next(nbests))
 
@@ -64,6 +68,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--lm")
+    parser.add_argument(
+        "--every", type=int, default=1, help="run every n-th point uncached, and scale the time"
+    )
     arguments = parser.parse_args()
     with TemporaryDirectory() as out:
         {"speed": speed, "sweep": sweep, "memory": memory}[arguments.what](arguments, Path(out))

@@ -12,38 +12,17 @@ import gzip
 import json
 import random
 import shlex
-import zlib
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from time import perf_counter
 
 import jiwer
-import torch
-from torch.nn.utils.rnn import pad_sequence
 
 import speechkit
 from benchmarks.corpus import Utterance, utterances, wer
 from speechkit.audio.reading import read_audio
 from speechkit.cli.overrides import read_options
 from speechkit.text.letters import Style, split_words
-
-
-class CachedEncoder:
-    """Keeps each clip's output in a file, so that tuning pays for the search alone."""
-
-    def __init__(self, encoder, path: Path) -> None:
-        self.encoder, self.path, self.frame_duration = encoder, path, encoder.frame_duration
-        self.outputs = torch.load(path) if path.exists() else {}
-
-    def __call__(self, waveforms):
-        keys = [zlib.crc32(waveform.numpy().tobytes()) for waveform in waveforms]
-        if not self.outputs.keys() >= set(keys):
-            encoded = zip(keys, *self.encoder(waveforms), strict=True)
-            self.outputs |= {key: output[:length].clone() for key, output, length in encoded}
-            torch.save(self.outputs, self.path)
-        outputs = [self.outputs[key] for key in keys]
-        return pad_sequence(outputs, batch_first=True), torch.tensor(list(map(len, outputs)))
 
 
 def plain_words(text: str) -> list[str]:
@@ -110,14 +89,12 @@ def main() -> None:
     parser.add_argument("--biasing", type=Path)
     parser.add_argument("--distractors", type=int, default=100)
     parser.add_argument("--lists", choices=["own", "shared", "unspoken"], default="own")
-    parser.add_argument("--cache", type=Path, help="a file for the encoder's output; not for Whisper")
+    parser.add_argument("--cache", type=Path, help="a folder for the encoder's output")
     arguments = parser.parse_args()
 
     corpus = utterances(arguments.librispeech, arguments.subset)[:: arguments.every]
     clips, references = [read_audio(item.path) for item in corpus], [item.text for item in corpus]
-    asr = speechkit.load(arguments.model, language="en")
-    if arguments.cache:
-        asr.model = replace(asr.model, encoder=CachedEncoder(asr.model.encoder, arguments.cache))
+    asr = speechkit.load(arguments.model, language="en", cache=arguments.cache)
     lists, hotwords = None, {}
     if arguments.biasing:
         lists = biasing_lists(

@@ -78,9 +78,7 @@ def decode_with(
 ) -> Run:
     """`point` is the values that set this run apart in a sweep."""
     dataset = Dataset(data, settings.limit, settings.hotword_lists)
-    # A file is read through first, so that a fault in its last line shows before any decoding.
-    total = sum(1 for _ in dataset) if dataset.path else len(data) if hasattr(data, "__len__") else None  # type: ignore[arg-type]
-    total = min(total, settings.limit) if total and settings.limit else total
+    total = dataset.count()
     given = {"normalizer": settings.normalizer, "options": stored_options(settings.options)}
     if Run.is_at(folder):
         _refuse_another(Run(folder), given)
@@ -122,18 +120,19 @@ def pinned(options: Options, resolved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_another(run: Run, wanted: Mapping[str, Any]) -> None:
-    def flatten(info: Mapping[str, Any]) -> dict[str, Any]:
-        options = stored_options(Options()) | info["options"]  # a run predates the options of later releases
-        flat = {name: value for name, value in options.items() if name not in RESOURCE_OPTIONS}
-        flat |= {"normalizer" if name == "normalizer" else f"resolved {name}": info[name] for name in wanted}
-        return dict(json.loads(json.dumps(flat | {"resolved options": None})))
+    """`wanted` is all or some of what run.json would hold."""
 
-    # Defaults that were written out, as in its own config.yaml, are the same run.
-    written_out = run.info | {
-        "options": run.options | pinned(Options(weights=run.options["weights"]), run.info)
-    }
+    def flatten(info: Mapping[str, Any]) -> dict[str, Any]:
+        options = stored_options(Options()) | info["options"]  # a run lacks the options of later releases
+        flat = {name: value for name, value in options.items() if name not in RESOURCE_OPTIONS}
+        flat |= {f"resolved {name}": info[name] for name in _RESOLVED if name in wanted}
+        return dict(json.loads(json.dumps(flat | {"normalizer": info["normalizer"]})))
+
     old, new = flatten(run.info), flatten(wanted)
-    for name in new if new != flatten(written_out) else ():
+    # With its defaults written out, as in its own config.yaml, it is the same run.
+    if new == old | pinned(Options(weights=run.options["weights"]), run.info):
+        return
+    for name in new:
         if old.get(name) != new[name]:
             raise DataError(
                 f"{run.folder}: it holds a run with {name}={str(old.get(name))[:80]}, "

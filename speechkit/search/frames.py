@@ -4,8 +4,9 @@ Axes: B utterances, T frames, D features, S scorers.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -84,11 +85,16 @@ class FrameSearch:
             raise OptionError(f"blank={self.blank}, but the model has labels 0 to {labels - 1}")
 
     def _nbest(self, paths: Sequence[Path], encoded: Encoded) -> list[Hypothesis]:
-        hypotheses = [self._hypothesis(path, encoded) for path in paths]
+        @cache  # an utterance's hypotheses share most of theirs
+        def span(start: float, frames: float, log_prob: float) -> TokenSpan:
+            step = encoded.frame_duration
+            return TokenSpan(start * step, frames * step, math.exp(log_prob))
+
+        hypotheses = [self._hypothesis(path, encoded, span) for path in paths]
         ended = [hypothesis for hypothesis in hypotheses if not hypothesis.cut_off]
         return sorted(ended or hypotheses, key=lambda hypothesis: -hypothesis.rank_score)[: self.nbest]
 
-    def _hypothesis(self, path: Path, encoded: Encoded) -> Hypothesis:
+    def _hypothesis(self, path: Path, encoded: Encoded, span: Callable[..., TokenSpan]) -> Hypothesis:
         names = list(self.ensemble.scorers)
         starts, frames, log_probs, *shares = map(list, path.marks or [()] * (MARK_SIZE + len(names)))
         cut_off = -math.inf in path.ending
@@ -99,7 +105,7 @@ class FrameSearch:
         weighted = {name: share * self.weights.get(name, 1.0) for name, share in scores.items()}
         if broken := [repr(name) for name, share in weighted.items() if not share < math.inf]:
             raise DecodingError(f"the weighted scores of {' and '.join(broken)} hold NaN or +inf")
-        score, step = sum(weighted.values()), encoded.frame_duration
+        score = sum(weighted.values())
         return Hypothesis(
             text=encoded.vocabulary.decode(path.tokens) if encoded.vocabulary else "",
             tokens=path.tokens,
@@ -108,10 +114,7 @@ class FrameSearch:
             scores=scores,
             token_scores=token_scores,
             cut_off=cut_off,
-            spans=[
-                TokenSpan(start * step, count * step, math.exp(log_prob))
-                for start, count, log_prob in zip(starts, frames, log_probs, strict=True)
-            ],
+            spans=list(map(span, starts, frames, log_probs)),
         )
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -49,6 +49,14 @@ class Dataset:
             raise DataError(f"{name}: it holds no utterances")
         if self.hotword_lists and not listed:
             raise DataError(f"{self.hotword_lists}: it has a list for no id of {name}")
+
+    def count(self) -> int | None:
+        """None for an iterable without a length. A file is read through, so that any fault shows at once."""
+        if self.path:
+            return sum(1 for _ in self)
+        return (
+            min(len(self.source), self.limit or len(self.source)) if isinstance(self.source, Sized) else None
+        )
 
     def _items(self) -> Iterator[Item]:
         if self.path:
