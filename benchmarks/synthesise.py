@@ -13,13 +13,15 @@ from piper import PiperVoice, SynthesisConfig
 VOICES = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
 
 
+def load_voice(name: str) -> PiperVoice:
+    locale, speaker, quality = name.split("-")
+    model = f"en/{locale}/{speaker}/{quality}/{name}.onnx"
+    return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", it) for it in (model, f"{model}.json")))
+
+
 def main(out: Path) -> None:
     for name in VOICES:
-        locale, speaker, quality = name.split("-")
-        model = f"en/{locale}/{speaker}/{quality}/{name}.onnx"
-        voice = PiperVoice.load(
-            *(hf_hub_download("rhasspy/piper-voices", it) for it in (model, f"{model}.json"))
-        )
+        voice, speaker = load_voice(name), name.split("-")[1]
         for sentences in (Path(__file__).parent / "sentences").glob("*.txt"):
             folder = out / sentences.stem / speaker / "0"
             folder.mkdir(parents=True, exist_ok=True)

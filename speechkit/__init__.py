@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from speechkit.experiments.report.page import report as report
     from speechkit.experiments.runs import Run as Run
     from speechkit.experiments.scoring.comparison import compare as compare
+    from speechkit.experiments.scoring.confidence import calibrate as calibrate
     from speechkit.experiments.scoring.metrics import score as score
     from speechkit.experiments.sweeps import sweep as sweep
     from speechkit.experiments.tuning import tune as tune
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from speechkit.recognizer.loading import load as load
     from speechkit.recognizer.options import Options as Options
     from speechkit.recognizer.recognizer import Recognizer as Recognizer
+    from speechkit.recognizer.streaming import Stream as Stream
     from speechkit.scorers.bridge.scorer import VocabularyBridge as VocabularyBridge
     from speechkit.scorers.ctc_prefix import CTCPrefixScorer as CTCPrefixScorer
     from speechkit.scorers.hotwords.scorer import HotwordScorer as HotwordScorer
@@ -38,10 +40,14 @@ if TYPE_CHECKING:
     from speechkit.search.sampling import Sampler as Sampler
     from speechkit.search.transducer import TransducerSearch as TransducerSearch
     from speechkit.text.pieces import PieceVocabulary as PieceVocabulary
+    from speechkit.text.subtitles import as_ctm as as_ctm
+    from speechkit.text.subtitles import as_srt as as_srt
+    from speechkit.text.subtitles import as_vtt as as_vtt
     from speechkit.transcript import Hypothesis as Hypothesis
     from speechkit.transcript import Segment as Segment
     from speechkit.transcript import TokenSpan as TokenSpan
     from speechkit.transcript import Transcript as Transcript
+    from speechkit.transcript import Update as Update
     from speechkit.transcript import Word as Word
 
 # Imported on first use, so that `speechkit --help` and option errors do not wait for torch.
@@ -66,12 +72,18 @@ _HOMES = {
     "Segment": "transcript",
     "Selection": "scorers.interface",
     "SpeechkitError": "errors",
+    "Stream": "recognizer.streaming",
     "TokenSpan": "transcript",
     "Transcript": "transcript",
     "TransducerModel": "models.frames",
     "TransducerSearch": "search.transducer",
+    "Update": "transcript",
     "VocabularyBridge": "scorers.bridge.scorer",
     "Word": "transcript",
+    "as_ctm": "text.subtitles",
+    "as_srt": "text.subtitles",
+    "as_vtt": "text.subtitles",
+    "calibrate": "experiments.scoring.confidence",
     "cancel_on": "cancellation",
     "compare": "experiments.scoring.comparison",
     "decode": "experiments.decoding",

@@ -13,7 +13,7 @@ class TokenSpan:
     duration: Seconds
     """0 for an RNN-T token, and for a TDT token that leaves the search on its frame."""
     confidence: float
-    """The model's own probability of the token among all labels; scorers have no part in it."""
+    """The model's own probability of the token; scorers have no part in it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Hypothesis:
     cut_off: bool = False
     """The search stopped it before it chose to end."""
     spans: list[TokenSpan] = field(default_factory=list)
-    """One a token, from CTC and transducer searches."""
+    """One a token. Of an attention decoder's hypotheses, only a transcript's best has them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,13 +67,13 @@ class Transcript:
     nbest: list[Hypothesis]
     """Best first, and never empty. Audio decoded in several windows has one entry."""
     words: list[Word]
-    """Of the best hypothesis, from CTC and transducer models."""
+    """Of the best hypothesis, in order and without overlap."""
     segments: list[Segment]
     duration: Seconds
     language: str | None
     """None where it was left to detection and there was no speech."""
     language_scores: dict[str, float]
-    """The model's probability of each language it knows, most likely first."""
+    """Whisper's probability of each spoken language, or Seamless's of each to write; most likely first."""
     timings: dict[str, Seconds]
     """This recording's share of its batches' time in the "encoder" and the "search"."""
 
@@ -92,3 +92,16 @@ class Transcript:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """What a stream has heard of the utterance under way."""
+
+    text: str
+    words: list[Word]
+    """All that are committed. The utterance's later updates start with the same words."""
+    tentative: str
+    """What seems to follow them, which may yet change."""
+    is_final: bool
+    """The utterance has ended, and the next update is of another."""

@@ -4,6 +4,9 @@ import random
 
 import torch
 
+from speechkit import CTCModel, PieceVocabulary
+from speechkit.models.frames import pad_frames
+
 LETTERS = "abcdef "
 WORDS = ["abc", "bad", "cafe", "deed", "face", "fed", "ace", "beef"]
 
@@ -22,3 +25,26 @@ def speak(text, seed, noise=0.3):
         ]
     samples = torch.cat([*parts, torch.zeros(1600)])
     return (samples + noise * torch.randn(len(samples), generator=torch.Generator().manual_seed(seed))) / 4
+
+
+class Ear:
+    """A perfect CTC encoder of tones, frame by frame, except on waveforms for which it `is_deaf`."""
+
+    frame_duration = 0.02
+
+    def __init__(self, is_deaf=lambda waveform: False):
+        self.is_deaf, self.heard = is_deaf, []
+
+    def __call__(self, waveforms):
+        self.heard += map(len, waveforms)
+        return pad_frames(list(map(self._logits, waveforms)))
+
+    def _logits(self, waveform):
+        frames = torch.nn.functional.pad(waveform, (0, -len(waveform) % 320)).view(-1, 320)
+        peaks, bins = torch.fft.rfft(frames)[:, 5:48].abs().max(1)
+        labels = (((bins + 5) * 50 - 400) / 300).round().long().clamp(0, len(LETTERS) - 1) + 1
+        return 8 * torch.eye(len(LETTERS) + 1)[labels * (peaks > 24) * (not self.is_deaf(waveform))]
+
+
+def tone_model(ear=None):
+    return CTCModel(encoder=ear or Ear(), vocabulary=PieceVocabulary(["", *LETTERS]), blank=0)

@@ -8,7 +8,7 @@ import av
 import torch
 from torch import Tensor
 
-from speechkit.audio.reading import SAMPLE_RATE, mono_samples, opening, read_audio
+from speechkit.audio.reading import SAMPLE_RATE, join_samples, mono_pieces, opening, read_audio
 from speechkit.errors import AudioError
 from speechkit.transcript import Seconds
 
@@ -44,7 +44,7 @@ def _read_near(
     if (first := next(frames, None)) is None:
         return torch.zeros(0), start
     offset = first.time or 0.0
-    return torch.from_numpy(mono_samples(chain([first], frames))), offset
+    return torch.from_numpy(join_samples(mono_pieces(chain([first], frames)))), offset
 
 
 @lru_cache(maxsize=1)  # a recording's segments usually follow each other

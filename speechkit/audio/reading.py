@@ -24,7 +24,7 @@ _EXACT_DURATIONS = ("flac", "mov", "wav")  # other containers may only estimate 
 _DURATION_SLACK = 0.5  # seconds
 _PIECE_SAMPLES = 30 * SAMPLE_RATE
 _DEAD_CHANNEL = 1e-6  # 60 dB under the loudest
-_MAX_PEAK = 4.0  # lossy codecs overshoot 1, but not this far
+MAX_PEAK = 4.0  # lossy codecs overshoot 1, but not this far
 
 Audio: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Tensor
 Samples: TypeAlias = NDArray[np.float32]
@@ -34,7 +34,7 @@ def read_audio(audio: Audio | BytesIO, sample_rate: int = SAMPLE_RATE) -> Tensor
     """Samples [n] of a file, or of an array at `sample_rate`. An `AudioError` gives the cause alone."""
     if isinstance(audio, str | os.PathLike | BytesIO):
         with opening(audio) as container:
-            return torch.from_numpy(mono_samples(_decode_whole(container)))
+            return torch.from_numpy(join_samples(file_pieces(container)))
     with _naming_causes():
         return torch.from_numpy(_read_array(audio, sample_rate))
 
@@ -57,10 +57,14 @@ def opening(source: str | os.PathLike[str] | BytesIO) -> Iterator[InputContainer
             yield container
 
 
-def mono_samples(frames: Iterable[av.AudioFrame]) -> Samples:
+def file_pieces(container: InputContainer) -> Iterator[Samples]:
+    return mono_pieces(_decode_whole(container))
+
+
+def mono_pieces(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
     # Rate and channels can change midway, as in joined MP3s.
     runs = groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name))
-    return _join(_to_mono(piece) for _, alike in runs for piece in _resample(alike))
+    return (to_mono(piece) for _, alike in runs for piece in _resample(alike))
 
 
 @contextmanager
@@ -93,30 +97,45 @@ def _decode_whole(container: InputContainer) -> Iterator[av.AudioFrame]:
         )
 
 
-def _read_array(array: object, sample_rate: int) -> Samples:
+def check_sample_rate(sample_rate: int) -> None:
+    if sample_rate not in _SAMPLE_RATES:
+        raise AudioError(f"sample_rate must be a whole number of Hz from 1000 to 768000, not {sample_rate!r}")
+
+
+def as_floats(array: object, channels_last: bool = False) -> Samples:
+    """An array or tensor as [n, channels]. Unless `channels_last`, the channels are its shorter axis."""
     if isinstance(array, Tensor):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu":
         kind = f"an array of {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
-        raise AudioError(f"expected a path, or an array or tensor of samples, not {kind}")
-    if sample_rate not in _SAMPLE_RATES:
-        raise AudioError(f"sample_rate must be a whole number of Hz from 1000 to 768000, not {sample_rate!r}")
-    if array.ndim not in (1, 2) or (array.ndim == 2 and min(array.shape) > _MAX_CHANNELS):
+        raise AudioError(
+            f"expected {'' if channels_last else 'a path, or '}an array or tensor of samples, not {kind}"
+        )
+    shaped = array[:, None] if array.ndim == 1 else array
+    if array.ndim == 2 and array.size and len(array) < array.shape[1]:
+        shaped = array if channels_last and array.shape[1] <= _MAX_CHANNELS else array.T
+    if shaped.ndim != 2 or (array.size and shaped.shape[1] > _MAX_CHANNELS):
         raise AudioError(f"expected samples, or samples by up to {_MAX_CHANNELS} channels, not {array.shape}")
-    if not array.size:
-        return _join([])
-
-    samples = array.astype(np.float32).reshape(len(array), -1)
+    samples = shaped.astype(np.float32) if array.size else np.zeros((0, 1), np.float32)
     if array.dtype.kind != "f":
         # NumPy's default integer holds 16-bit samples in practice; no format has 64.
-        full_scale = 2.0 ** (15 if array.itemsize == 8 else 8 * array.itemsize - 1)
-        samples = samples / full_scale - (array.dtype.kind == "u")
-    mono = _to_mono(samples.T if samples.shape[0] < samples.shape[1] else samples)
-    if sample_rate == SAMPLE_RATE:
-        return mono
+        samples /= 2.0 ** (15 if array.itemsize == 8 else 8 * array.itemsize - 1)
+        samples -= array.dtype.kind == "u"
+    return samples
+
+
+def as_frame(mono: Samples, sample_rate: int) -> av.AudioFrame:
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(mono[None]), format="flt", layout="mono")
     frame.sample_rate = int(sample_rate)
-    return _join(piece[:, 0] for piece in _resample([frame]))
+    return frame
+
+
+def _read_array(array: object, sample_rate: int) -> Samples:
+    mono = to_mono(as_floats(array))
+    check_sample_rate(sample_rate)
+    if sample_rate == SAMPLE_RATE or not len(mono):
+        return mono
+    return join_samples(piece[:, 0] for piece in _resample([as_frame(mono, sample_rate)]))
 
 
 def _resample(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
@@ -127,12 +146,12 @@ def _resample(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
             yield np.asarray(piece.to_ndarray(), np.float32).reshape(piece.samples, -1)
 
 
-def _to_mono(samples: Samples) -> Samples:
+def to_mono(samples: Samples) -> Samples:
     """[n, channels] -> [n], checked and within range."""
     peak = max(samples.max(initial=0), -samples.min(initial=0))
     if not np.isfinite(peak):
         raise AudioError("the samples hold NaN or infinity")
-    if peak > _MAX_PEAK:  # floats on an integer scale
+    if peak > MAX_PEAK:  # floats on an integer scale
         samples = samples / peak
     if samples.shape[1] == 1:
         return samples[:, 0]
@@ -146,5 +165,5 @@ def _to_mono(samples: Samples) -> Samples:
     return mono
 
 
-def _join(parts: Iterable[Samples]) -> Samples:
+def join_samples(parts: Iterable[Samples]) -> Samples:
     return np.concatenate([np.zeros(0, np.float32), *parts])

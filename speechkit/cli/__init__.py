@@ -5,15 +5,30 @@ import os
 import sys
 from collections.abc import Sequence
 
-from speechkit.cli import compare, decode, diagnose, report, score, train_lm, transcribe, tune
+from speechkit.cli import (
+    align,
+    calibrate,
+    compare,
+    decode,
+    diagnose,
+    report,
+    score,
+    stream,
+    train_lm,
+    transcribe,
+    tune,
+)
 from speechkit.errors import OptionError, SpeechkitError
 
 _COMMANDS = {
     "transcribe": transcribe,
+    "stream": stream,
+    "align": align,
     "decode": decode,
     "score": score,
     "compare": compare,
     "tune": tune,
+    "calibrate": calibrate,
     "diagnose": diagnose,
     "report": report,
     "train-lm": train_lm,

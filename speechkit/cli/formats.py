@@ -54,6 +54,8 @@ def as_score_lines(metrics: Mapping[str, Any]) -> str:
         f"{label} {_rate(metrics[name])}" for name, label in _OTHER_METRICS.items() if name in metrics
     ]:
         lines.append(", ".join(others))
+    if "confidence_auroc" in metrics:
+        lines.append(f"word confidence: {as_confidence_line(metrics)}")
     facts = [
         f"{metrics['utterances']} utterances",
         metrics["failed"] and f"{metrics['failed']} FAILED and count as empty",
@@ -63,6 +65,10 @@ def as_score_lines(metrics: Mapping[str, Any]) -> str:
         "rtfx" in metrics and f"{metrics['rtfx']:.1f}x real time",
     ]
     return "\n".join([*lines, ", ".join(fact for fact in facts if fact)])
+
+
+def as_confidence_line(metrics: Mapping[str, Any]) -> str:
+    return f"AUROC {metrics['confidence_auroc']:.3f}, NCE {metrics['confidence_nce']:.3f}"
 
 
 def print_json(value: Any) -> None:

@@ -69,7 +69,7 @@ def is_text(key: str, value: str) -> bool:
     if value == "null" or (key == "cache" and value.lower() in ("true", "false")):
         return False
     is_list = value.startswith(("[", "{")) and not os.path.lexists(value)
-    return key in (*TEXT_OPTIONS, *_PATH_OPTIONS) or (key == "hotwords" and not is_list)
+    return key in (*TEXT_OPTIONS, *_PATH_OPTIONS, "text") or (key == "hotwords" and not is_list)
 
 
 def is_group(key: str, config: Path | None) -> bool:

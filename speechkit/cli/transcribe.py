@@ -5,22 +5,20 @@ import os
 import sys
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from speechkit.cli.formats import as_json_line, as_nbest_table, as_text
+from speechkit.cli.loading import check_options, load_recognizer
+from speechkit.cli.output import Output
 from speechkit.cli.overrides import read_arguments
 from speechkit.cli.progress import show_progress
-from speechkit.errors import AudioError, OptionError, did_you_mean
-from speechkit.recognizer.espnet_names import ESPNET_NAMES
-from speechkit.recognizer.loading import load
+from speechkit.errors import AudioError, OptionError
 from speechkit.recognizer.options import OPTION_NAMES, Options
 
-_FORMATS = ("text", "jsonl")
 _EPILOG = f"""\
 options, written key=value:
   model={Options.model}   a hub id, a folder or a .nemo file
-  format=text                  or jsonl, with scores, words, segments and n-best lists
+  format=text                  or srt, vtt, ctm; or jsonl, with scores, words and n-best lists
+  out=DIR                      writes a file each there, not to stdout
   language=de                  detected when unset
   task=transcribe              or translate, into English
   prompt="Names, spelling."    text that seems to come before the audio
@@ -42,30 +40,21 @@ example:
 
 def run(arguments: Sequence[str]) -> int:
     files, changes = _parse(arguments)
-    output = changes.pop("format", "text")
-    if output not in _FORMATS:
-        raise OptionError(f"format must be one of {', '.join(_FORMATS)}; not {output!r}")
-    for name in changes.keys() - {*OPTION_NAMES, *ESPNET_NAMES}:
-        raise OptionError(f"unknown option {name!r}{did_you_mean(name, [*OPTION_NAMES, 'format'])}")
-    options = Options().updated(changes)
-    changes["hotwords"] = options.hotwords  # read once
+    output = Output(changes, files)
+    check_options(changes, ("format", "out"))
     if not any(map(os.path.exists, files)):  # not worth loading, or downloading, a model
         print(*(f"speechkit: {file}: No such file or directory" for file in files), sep="\n", file=sys.stderr)
         return 1
 
-    sys.path.append(str(Path.cwd()))  # where a `_target_` in the user's own module is found
-    recognizer = load(**changes)
+    recognizer = load_recognizer(changes)
     failed = False
     with show_progress(len(files)) as progress:
         for file, result in zip(files, recognizer.transcribe_each(files, progress=progress), strict=True):
             if isinstance(result, AudioError):
                 print(f"speechkit: {result}", file=sys.stderr)
                 failed = True
-            elif output == "jsonl":
-                print(as_json_line(result, file), flush=True)
             else:
-                show = as_nbest_table if (options.nbest or 1) > 1 else as_text
-                print(show(result, file if len(files) > 1 else None), flush=True)
+                output.write(result, file)
     return int(failed)
 
 

@@ -163,6 +163,7 @@ class _Judge:
             "patience": None,
             "best_of": None,
             "temperature": 0,
+            "word_times": False,
         }
         if isinstance(model, CTCModel):
             changes |= {"beam_size": _CTC_BEAM, "skip_threshold": 1}

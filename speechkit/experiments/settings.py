@@ -48,7 +48,9 @@ class Settings:
             {name: given[name] for name in given if name not in RUN_OPTIONS}
         )
         paths: dict[str, Any] = {
-            name: _absolute(getattr(options, name)) for name in MODEL_OPTIONS if getattr(options, name)
+            name: _absolute(getattr(options, name))
+            for name in (*MODEL_OPTIONS, "calibration")
+            if getattr(options, name)
         }
         settings = cls(replace(options, **paths), **own)
         settings._check()

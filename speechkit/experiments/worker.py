@@ -12,6 +12,7 @@ from torch import Tensor
 
 from speechkit.audio.excerpts import read_excerpt
 from speechkit.audio.reading import SAMPLE_RATE, read_audio
+from speechkit.audio.tape import Tape
 from speechkit.errors import AudioError
 from speechkit.experiments.data.items import Item
 from speechkit.experiments.runs import Row
@@ -53,7 +54,9 @@ class Worker:
         for item in items:
             hotwords = (self.options.hotwords or {}) if item.hotwords is None else item.hotwords
             try:
-                clips.append(Clip(item.id, read_samples(item), hotwords, item.language))
+                is_whole = item.start is None and item.end is None
+                tape = Tape.open(item.source(), item.sample_rate) if is_whole else Tape(read_samples(item))
+                clips.append(Clip(item.id, tape, hotwords, item.language))
             except AudioError as error:
                 clips.append(AudioError(f"{item.id}: {f'{item.path}: ' if item.path else ''}{error}"))
         return clips

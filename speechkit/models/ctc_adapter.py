@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.audio.windows import WindowSizes
 from speechkit.cancellation import check_cancelled
 from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.frames import CTCModel, encode_each
@@ -21,6 +22,8 @@ from speechkit.nn.attention import attend_sequences
 from speechkit.nn.backend import Backend
 from speechkit.nn.swapping import faster_layer
 
+# Attention over 50 frames a second is slow in long windows, and normalising two voices as one costs words.
+_WINDOW_SIZES = WindowSizes(40 * SAMPLE_RATE, 6 * SAMPLE_RATE, 24 * SAMPLE_RATE, SAMPLE_RATE, one_voice=True)
 _PROBE_SAMPLES = 10_240  # a whole number of frames at any usual rate
 _FEWEST_SAMPLES = 1600  # convolutions refuse less than their own span
 _PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat")  # no mask or bias
@@ -60,12 +63,12 @@ class TransformersEncoder:
         return encode_each(self._logits, waveforms, _FEWEST_SAMPLES, self._backend.device)
 
     def _logits(self, waveform: Tensor) -> Tensor:
-        """[T, V]"""
+        """[T, V], or the features of a network without a head."""
         inputs = self._extractor(waveform.numpy(force=True), sampling_rate=SAMPLE_RATE, return_tensors="pt")
         if "attention_mask" in inputs and inputs["attention_mask"].all():
             del inputs["attention_mask"]
         inputs = inputs.to(device=self._backend.device, dtype=self._backend.dtype)
-        logits: Tensor = self._network(**inputs).logits[0]
+        logits: Tensor = self._network(**inputs)[0][0]
         return logits
 
 
@@ -143,4 +146,5 @@ def load_transformers_ctc(checkpoint: Checkpoint, backend: Backend, language: st
         name=checkpoint.name,
         device=backend.device,
         language=language,
+        window_sizes=_WINDOW_SIZES,
     )

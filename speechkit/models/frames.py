@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.audio.windows import WindowSizes
 from speechkit.cancellation import check_cancelled
 from speechkit.errors import ModelError
 from speechkit.nn.lanes import map_in_lanes
@@ -20,6 +22,8 @@ from speechkit.scorers.interface import Encoded
 from speechkit.search.transducer import Joint, Predictor
 from speechkit.text.pieces import PieceVocabulary
 from speechkit.transcript import Seconds
+
+_WINDOW_SIZES = WindowSizes(40 * SAMPLE_RATE, 10 * SAMPLE_RATE, 30 * SAMPLE_RATE, SAMPLE_RATE)
 
 Part = dict[str, Tensor]
 """What an encoder gave for one utterance, without padding."""
@@ -46,6 +50,7 @@ class FrameModel:
     """The language that the model was loaded for, if it has to be told one."""
     identity: str | None = None
     """What its encoder's output depends on. Without one, that output is never cached."""
+    window_sizes: WindowSizes = _WINDOW_SIZES
 
     @torch.inference_mode()
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:

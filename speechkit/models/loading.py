@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speechkit.errors import OptionError
+from speechkit.models import seamless
 from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.ctc_adapter import load_transformers_ctc
 from speechkit.models.espnet.files import EspnetCheckpoint
@@ -65,11 +66,13 @@ def _load_frame_model(
     if isinstance(checkpoint, EspnetCheckpoint):
         return load_hybrid(checkpoint, backend)
     kind = checkpoint.config.get("model_type")
+    if kind in seamless.MODEL_TYPES:
+        return seamless.load_seamless(checkpoint, backend)
     classes = checkpoint.config.get("architectures") or []
     if kind not in parakeet.MODEL_TYPES and not any(name.endswith("ForCTC") for name in classes):
         raise checkpoint.error(
             f"its architecture is {kind!r}{''.join(f' ({name})' for name in classes[:1])}; "
-            "only Whisper, FastConformer, ESPnet2 and the CTC models of transformers are supported"
+            "only Whisper, FastConformer, ESPnet2, SeamlessM4T and transformers' CTC models are supported"
         )
     has_transducer = kind in ("parakeet_rnnt", "parakeet_tdt")
     if head == "ctc" and has_transducer and "ctc_head.weight" not in checkpoint:

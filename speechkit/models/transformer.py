@@ -22,6 +22,7 @@ def _projections(attention: Weights, parts: str, heads: int) -> Layer:
         weight = attention[f"{part}_proj.weight"]
         scale = (len(weight) // heads) ** -0.5 if part == "q" else 1.0
         weights.append(weight * scale)
+        # What all keys share cannot change the softmax.
         biases.append(torch.zeros(len(weight)) if part == "k" else attention[f"{part}_proj.bias"] * scale)
     return attention.backend.linear(torch.cat(weights), torch.cat(biases))
 

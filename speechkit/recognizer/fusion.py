@@ -129,7 +129,7 @@ class ScorerStore:
         if options.lm and options.weights.get("lm") != 0:
             tuning = self._add_lm(fusion, options.lm, options, tuning)
         if has_hotwords and options.weights.get("hotwords") != 0:
-            fusion.scorers["hotwords"] = self._hotwords(once=family in ("Whisper", "hybrid"))
+            fusion.scorers["hotwords"] = self._hotwords(once=family in ("Whisper", "hybrid", "translation"))
             fusion.weights["hotwords"] = tuning.hotwords
         _add_users_own(fusion, options, own)
         fusion.cache = self._cache(options.cache, options.cache_gb) if options.cache else None
@@ -196,7 +196,7 @@ def _add_users_own(fusion: Fusion, options: Options, own: Mapping[str, float]) -
 
 
 def _needs_beam(family: str, scorers: Scorers, options: Options) -> bool:
-    if family in ("characters", "pieces", "hybrid"):  # a best path leaves scorers nothing to choose between
+    if family in ("characters", "pieces", "hybrid", "translation"):  # a best path leaves scorers no choice
         return bool(scorers)
     if all(options.temperatures) or options.best_of:
         return False

@@ -20,7 +20,7 @@ from speechkit.text.phrases import read_phrases
 FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 MAX_BEAM_SIZE = 1000
 MODEL_OPTIONS = ("model", "predictor", "ctc", "lm")
-TEXT_OPTIONS = (*MODEL_OPTIONS, "cache", "lm_prompt", "prompt")
+TEXT_OPTIONS = (*MODEL_OPTIONS, "cache", "calibration", "lm_prompt", "prompt")
 """Taken as typed: neither interpolated nor split at commas."""
 LOADING_OPTIONS = ("model", "head", "predictor", "device", "precision", "padding_stride", "threads")
 """Fixed once a model is loaded."""
@@ -37,7 +37,9 @@ _FAMILY_OPTIONS = {
         "prompt",
         "suppress_tokens",
         "filters",
+        "long_audio",
     ),
+    "translation": (*_LABEL_OPTIONS, "target_language", "unk_penalty"),
     "hybrid": (*_LABEL_OPTIONS, "normalize_length"),
     "CTC": ("head", "skip_threshold", "normalize_length"),
     "transducer": ("head", "predictor", "max_symbols", "ignore_durations", "normalize_length"),
@@ -49,6 +51,8 @@ _CHOICES = {
     "precision": ("auto", "fp32", "bf16", "fp16", "int8"),
     "finish": ("refill", "shrink"),
     "head": ("transducer", "ctc"),
+    "long_audio": ("sequential", "batched"),
+    "latency": ("normal", "low"),
     "lm_unit": ("word", "piece", "nemo"),
 }
 _RANGES = {
@@ -66,6 +70,11 @@ _RANGES = {
     "skip_threshold": (0.5, 1),
     "threads": (1, 1024),
     "cache_gb": (0, math.inf),
+    "unk_penalty": (0, math.inf),
+    "chunk": (0.02, 30),
+    "lookahead": (0, 30),
+    "left_context": (0, 60),
+    "endpoint": (0.1, 60),
 }
 _WHISPER_SIZES = ("tiny", "base", "small", "medium", "large", "large-v2", "large-v3", "large-v3-turbo")
 
@@ -108,10 +117,23 @@ class Options:
     task: str = "transcribe"
     language: str | None = None
     prompt: str | None = None
+    long_audio: str = "sequential"
     condition_on_previous_text: bool = True
     without_timestamps: bool | None = None
     suppress_blank: bool = True
     suppress_tokens: list[int] = field(default_factory=lambda: [-1])
+
+    target_language: str | None = None
+    unk_penalty: float = 0.0
+
+    word_times: bool = True
+    calibration: str | None = None
+
+    latency: str = "normal"
+    chunk: float | None = None
+    lookahead: float | None = None
+    left_context: float | None = None
+    endpoint: float = 0.6
 
     ctc: str | None = None
     ctc_language: str | None = None
@@ -184,7 +206,8 @@ class Options:
             raise OptionError(f"{name}={value!r} is not valid: it must hold plain numbers")
         if name == "weights":
             return self.weights | value
-        return language_code(value) if name.endswith("language") and value is not None else value
+        is_spoken = name.endswith("language") and name != "target_language"  # which its model checks
+        return language_code(value) if is_spoken and value is not None else value
 
     def _problems(self) -> Iterator[str]:
         yield from self._value_problems()
@@ -225,6 +248,7 @@ class Options:
         if self.ctc and self.task == "translate" and self.weights.get("ctc") != 0:
             yield f"ctc {self.ctc!r} scores the words that were said, so it cannot serve task=translate"
         has_own_beam = not self.beam_size and (self.lm or self.ctc or self.hotwords)
+        has_own_beam = has_own_beam or (not self.beam_size and self.target_language)
         if self.nbest and self.nbest > (self.beam_size or self.best_of or 1) and not has_own_beam:
             yield f"nbest={self.nbest} needs a beam_size or best_of of at least {self.nbest}"
         if self.sample_len and self.min_len > self.sample_len:

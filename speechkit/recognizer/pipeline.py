@@ -1,15 +1,20 @@
-"""What the model families' pipelines share."""
+"""What the model families' pipelines share: each decodes batches of windows."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import psutil
 import torch
-from torch import Tensor
 
-from speechkit.search.ranking import rank_score
-from speechkit.transcript import Hypothesis
+from speechkit.audio.tape import Tape
+from speechkit.audio.windows import Window, WindowSizes
+from speechkit.recognizer.options import Options
+from speechkit.recognizer.passages import Passage
+from speechkit.transcript import Hypothesis, Seconds
+
+if TYPE_CHECKING:
+    from speechkit.recognizer.fusion import Fusion
 
 ProgressCallback = Callable[[float], None]
 """Called with how many items are done; a recording under way counts as its share."""
@@ -17,20 +22,59 @@ ProgressCallback = Callable[[float], None]
 
 class Clip(NamedTuple):
     name: str
-    samples: Tensor  # [n]
+    tape: Tape
     hotwords: Mapping[str, float]
     language: str | None = None  # in place of the options'
+
+
+@dataclass(eq=False)
+class Recording:
+    """What the windows of one clip have in common. A pipeline reads and updates it."""
+
+    clip: Clip
+    is_long: bool
+    language: str | None
+    language_scores: dict[str, float] = field(default_factory=dict)
+    earlier_tokens: list[int] = field(default_factory=list)
+    """The text so far, where it is the next window's prompt."""
+    timings: dict[str, Seconds] = field(default_factory=lambda: {"encoder": 0.0, "search": 0.0})
+    refusal: str | None = None
+    """Why the scorers cannot serve this recording, which then has no more windows."""
+
+
+class Piece(NamedTuple):
+    recording: Recording
+    window: Window
+    retries: int = 0  # of this stretch, before this one
+
+
+class Pipeline(Protocol):
+    """A model under one set of options."""
+
+    options: Options
+    fusion: "Fusion"
+    weights: dict[str, float]
+    """Of every share."""
+    length_penalty: float | None
+    language: str | None
+    batch_size: int
+    sizes: WindowSizes
+    in_turn: bool
+    """Whether a window has to wait for the text of the one before."""
+    follows_speech: bool
+    """Whether words come in the order of the speech, which they do not in a translation."""
+    invents: bool
+    """Whether it may write words for a sound that is not speech."""
+
+    def batches(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]: ...
+
+    def decode(self, batch: Sequence[Piece]) -> list[Passage | None]:
+        """None stands for no speech. A passage that stops before its window does leaves the rest unheard."""
 
 
 def free_memory(device: torch.device) -> int:
     """In bytes."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-
-
-def warn_of_cut_off(name: str) -> None:
-    logging.getLogger("speechkit").warning(
-        "%s: decoding reached its length limit, so words may be missing", name
-    )
 
 
 def distinct_texts(nbest: Sequence[Hypothesis], size: int | None) -> list[Hypothesis]:
@@ -41,25 +85,7 @@ def distinct_texts(nbest: Sequence[Hypothesis], size: int | None) -> list[Hypoth
     return list(by_text.values())[:size]
 
 
-def join_hypotheses(
-    parts: Sequence[Hypothesis], weights: Mapping[str, float], text: str, length_penalty: float | None
-) -> Hypothesis:
-    """One hypothesis from each window's. The scores of the windows' ends add up to that of its end."""
-    tokens = [token for part in parts for token in part.tokens]
-    shares = {
-        name: [share for part in parts for share in part.token_scores[name][: len(part.tokens)]]
-        + [sum((sum(part.token_scores[name][len(part.tokens) :]) for part in parts), 0.0)]
-        for name, weight in weights.items()
-        if weight
-    }
-    score = sum(weights[name] * sum(per_token) for name, per_token in shares.items())
-    return Hypothesis(
-        text=text,
-        tokens=tokens,
-        score=score,
-        rank_score=rank_score(score, len(tokens) + 1, length_penalty),
-        scores={name: sum(per_token) for name, per_token in shares.items()},
-        token_scores=shares,
-        cut_off=any(part.cut_off for part in parts),
-        spans=[span for part in parts for span in part.spans],
-    )
+def share_time(batch: Sequence[Piece], shares: Sequence[float], **timings: Seconds) -> None:
+    for piece, share in zip(batch, shares, strict=True):
+        for name, seconds in timings.items():
+            piece.recording.timings[name] += seconds * share / sum(shares)

@@ -5,23 +5,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, repeat
-from threading import Event
+from threading import Event, Lock
 from typing import Any, overload
 
 import torch
 
-from speechkit.audio.reading import SAMPLE_RATE, Audio, read_audio
+from speechkit.audio.reading import SAMPLE_RATE, Audio
+from speechkit.audio.tape import Tape
 from speechkit.cancellation import cancel_on, check_cancelled
 from speechkit.errors import AudioError, BatchError, OptionError
 from speechkit.models.frames import FrameModel
+from speechkit.models.seamless import TranslationModel
 from speechkit.models.whisper.model import Whisper
 from speechkit.nn.backend import Backend
+from speechkit.recognizer import walk
+from speechkit.recognizer.alignment import align
+from speechkit.recognizer.calibration import Calibration
 from speechkit.recognizer.frames import FramePipeline
 from speechkit.recognizer.fusion import ScorerStore
 from speechkit.recognizer.models import load_model
 from speechkit.recognizer.options import LOADING_OPTIONS, Options
-from speechkit.recognizer.pipeline import Clip, ProgressCallback
+from speechkit.recognizer.pipeline import Clip, Pipeline, ProgressCallback
 from speechkit.recognizer.plugins import build_plugins
+from speechkit.recognizer.streaming import Stream
+from speechkit.recognizer.translation import TranslationPipeline
 from speechkit.recognizer.whisper.pipeline import WhisperPipeline
 from speechkit.text.languages import short_code
 from speechkit.text.phrases import read_phrases
@@ -32,20 +39,20 @@ from speechkit.transcript import Transcript
 _GROUP_BATCHES = 4
 _GROUP_SAMPLES = 30 * 60 * SAMPLE_RATE
 
-Pipeline = WhisperPipeline | FramePipeline
-
 
 class Recognizer:
     """A loaded model and its options. `speechkit.load` makes one."""
 
     def __init__(self, options: Options, model: FrameModel | None = None) -> None:
         self.options = build_plugins(options)
+        if options.calibration:  # a bad one is refused before the model loads
+            Calibration.load(options.calibration)
         if options.threads:
             torch.set_num_threads(options.threads)
         self.backend = Backend.choose(str(model.device) if model else options.device, options.precision)
         self.model = model or load_model(options, self.backend)
         self._store = ScorerStore(self.vocabulary, self.backend)
-        self._cancelled = Event()
+        self._cancelled, self._streaming = Event(), Lock()
         self.plan(self.options, bool(options.hotwords))
 
     def cancel(self) -> None:
@@ -104,6 +111,24 @@ class Recognizer:
             done += len(group)
             yield from results
 
+    def stream(self, *, sample_rate: int = SAMPLE_RATE, **options: Any) -> Stream:
+        """Starts decoding audio that arrives in pieces. `options` override the recogniser's.
+
+        stream = asr.stream(sample_rate=16000)
+        for update in stream.feed(samples) + stream.finish(): ...
+        """
+        checked = self._options_for_call(options)
+        with self._streaming:
+            return Stream(self.plan(checked, bool(checked.hotwords)), sample_rate, self._streaming)
+
+    def align(self, audio: Audio, text: str, *, sample_rate: int = SAMPLE_RATE) -> Transcript:
+        """When each word of `text` is said in a path or an array, by forced alignment with a CTC model."""
+        try:
+            with cancel_on(self._cancelled):
+                return align(self.model, Tape.open(audio, sample_rate), text, self.options.language)
+        except AudioError as error:
+            raise AudioError(f"{_name(audio, 0)}: {error}") from error
+
     def transcribe_clips(
         self,
         clips: Sequence[Clip | AudioError],
@@ -118,6 +143,8 @@ class Recognizer:
         """The model under `options`. It refuses those that the model cannot serve."""
         if isinstance(self.model, Whisper):
             return WhisperPipeline(self.model, options, self._store, has_hotwords)
+        if isinstance(self.model, TranslationModel):
+            return TranslationPipeline(self.model, options, self._store, has_hotwords)
         return FramePipeline(self.model, options, self._store, has_hotwords)
 
     def _plan_for(self, options: Options, has_hotwords: bool, language: str | None) -> Pipeline:
@@ -157,7 +184,7 @@ def _transcribe(
                 raise
             results |= {place: AudioError(f"{clip.name}: {error}") for place, clip in clips.items()}
             continue
-        decoded = pipeline.transcribe(list(clips.values()), partial(_after, progress, len(results)))
+        decoded = walk.transcribe(pipeline, list(clips.values()), partial(_after, progress, len(results)))
         results.update(zip(clips, decoded, strict=True))
     progress(len(group))
     return [results[place] for place in range(len(group))]
@@ -185,6 +212,10 @@ def _pair_hotwords(
     return zip(items, [default if own is None else read_phrases(own) for own in own_lists], strict=True)
 
 
+def _name(audio: Audio, index: int) -> str:
+    return os.fspath(audio) if isinstance(audio, str | os.PathLike) else f"item {index}"
+
+
 def _read_group(
     items: Iterator[tuple[int, tuple[Audio, Mapping[str, float]]]], sample_rate: int, size: int
 ) -> list[Clip | AudioError]:
@@ -192,14 +223,14 @@ def _read_group(
     held = 0
     for index, (audio, hotwords) in items:
         check_cancelled()
-        name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else f"item {index}"
+        name = _name(audio, index)
         try:
-            samples = read_audio(audio, sample_rate)
+            tape = Tape.open(audio, sample_rate)
         except AudioError as error:
             group.append(AudioError(f"{name}: {error}"))
         else:
-            group.append(Clip(name, samples, hotwords))
-            held += len(samples)
+            group.append(Clip(name, tape, hotwords))
+            held += tape.held
         if len(group) >= size or held >= _GROUP_SAMPLES:
             break
     return group

@@ -1,13 +1,16 @@
 """The search that a set of options asks of a CTC, transducer or hybrid model."""
 
+from dataclasses import replace
 from typing import Any
 
 from speechkit.errors import OptionError
 from speechkit.models.frames import FrameModel, HybridModel, TransducerModel
+from speechkit.models.seamless import TranslationModel
 from speechkit.recognizer.fusion import Fusion, Scorers, ScorerStore
 from speechkit.recognizer.options import Options
 from speechkit.scorers.attention import AttentionScorer
 from speechkit.scorers.ctc_prefix import CTCPrefixScorer
+from speechkit.scorers.length import TokenPenalty
 from speechkit.search.beam import BeamSearch
 from speechkit.search.ctc import CTCSearch
 from speechkit.search.transducer import TransducerSearch
@@ -17,6 +20,7 @@ from speechkit.text.vocabulary import in_pieces
 Search = CTCSearch | TransducerSearch | BeamSearch
 
 _CTC_WEIGHT = 0.3  # as in most of ESPnet's recipes
+_LONGEST_TRANSLATION, _TRANSLATION_EXTRA = 1024, 200  # tokens, and those beyond the encoder's frames
 
 
 def plan_search(
@@ -25,6 +29,8 @@ def plan_search(
     kind = (
         "transducer"
         if isinstance(model, TransducerModel)
+        else "translation"
+        if isinstance(model, TranslationModel)
         else "hybrid"
         if isinstance(model, HybridModel)
         else "CTC"
@@ -38,6 +44,8 @@ def plan_search(
         raise OptionError(
             f"language cannot change in a call for model {model.name!r}; give it to speechkit.load"
         )
+    if isinstance(model, TranslationModel):
+        return _translation(model, options, store, has_hotwords)
     if isinstance(model, HybridModel):
         return _hybrid(model, options, store, has_hotwords)
     if isinstance(model, TransducerModel):
@@ -94,4 +102,29 @@ def _hybrid(
         max_len_ratio=options.max_len_ratio if options.max_len_ratio or options.sample_len else 1.0,
         context=model.context,
         **_shared(options, fusion),
+    ), fusion
+
+
+def _translation(
+    model: TranslationModel, options: Options, store: ScorerStore, has_hotwords: bool
+) -> tuple[Search, Fusion]:
+    offered: Scorers = {
+        "decoder": AttentionScorer(model.decoder),
+        "unk": TokenPenalty(model.unknown, model.vocabulary.size),
+    }
+    fusion = store.fuse(
+        options, "translation", {"decoder": 1.0, "unk": options.unk_penalty}, has_hotwords, offered
+    )
+    return BeamSearch(
+        sos=model.start,
+        eos=model.vocabulary.end,
+        finish="shrink" if options.finish == "shrink" else "refill",
+        patience=options.patience or 1.0,
+        min_len=options.min_len,
+        min_len_ratio=options.min_len_ratio,
+        max_len=options.sample_len or _LONGEST_TRANSLATION,
+        max_len_ratio=options.max_len_ratio or 1.0,
+        max_len_extra=0 if options.max_len_ratio else _TRANSLATION_EXTRA,
+        context=model.context,
+        **_shared(replace(options, normalize_length=options.length_penalty is None), fusion),
     ), fusion

@@ -27,6 +27,7 @@ TUNINGS = {
     "pieces": Tuning(8, 1.2, 0.1, _lm(0.25, 0.2), _lm(0.2), _lm(0.15)),
     "transducer": Tuning(4, 1.2, 0.3, _lm(0.1, 0.2), _lm(0.2), _lm(0.1)),
     "hybrid": Tuning(10, 0.8, 0.3, _lm(0.2, 0.3), _lm(0.2), _lm(0.3)),
+    "translation": Tuning(5, 0.85, 0, _lm(0.18, 0.12), _lm(0.15), _lm(0.12)),
     "Whisper": Tuning(5, 0.85, 0, _lm(0.18, 0.12), _lm(0.15), _lm(0.12)),
     "Whisper with CTC over characters": Tuning(12, 0.85, 0.5, _lm(0.3, 0.06), _lm(0.3), _lm(0.15)),
     "Whisper with CTC over pieces": Tuning(5, 0.85, 1.0, _lm(0.2, 0.2), _lm(0.3), _lm(0.2)),

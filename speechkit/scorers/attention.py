@@ -4,7 +4,7 @@ Axes: B utterances, N rows, Q new tokens an utterance, L tokens so far, D featur
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -30,6 +30,19 @@ class AttentionDecoder(Protocol):
         """[N, D] -> a new tensor [N, V]."""
 
 
+def read_prompts(
+    decoder: AttentionDecoder, memory: EncoderMemory, prompts: Sequence[Sequence[int]]
+) -> tuple[Tensor, KVCache]:
+    """Features [B, Q, D] of one prompt an utterance, padded at the front, and a cache with a row a token."""
+    longest, device = max(map(len, prompts)), memory.keys_values.device
+    tokens = torch.tensor([[NO_TOKEN] * (longest - len(own)) + list(own) for own in prompts], device=device)
+    real = tokens != NO_TOKEN
+    # Padding attends to itself, since a softmax over nothing is NaN.
+    itself = torch.eye(longest, dtype=torch.bool, device=device)
+    cache = KVCache.empty(memory).extend((real[:, None].expand(-1, longest, -1) | itself).tril())
+    return decoder.step(tokens.clamp(min=0), (real.cumsum(1) - 1).clamp(min=0), cache, memory), cache
+
+
 @dataclass(frozen=True)
 class AttentionState:
     features: Tensor  # [N, D] of each row's last token
@@ -52,19 +65,12 @@ class AttentionScorer(ScorerInterface[AttentionState]):
         if encoded.prompts is None or not all(encoded.prompts):
             raise DecodingError("an attention decoder needs a prompt of at least the start token")
         memory = self.memory or self.decoder.remember(encoded)
-        longest = max(map(len, encoded.prompts))
-        padded = [[NO_TOKEN] * (longest - len(prompt)) + list(prompt) for prompt in encoded.prompts]
-        prompts = torch.tensor(padded, device=encoded.device)  # [B, Q]
-        real = prompts != NO_TOKEN
-        counts = real.cumsum(1)
-
-        # Padding attends to itself, since a softmax over nothing is NaN.
-        itself = torch.eye(longest, dtype=torch.bool, device=encoded.device)
-        cache = KVCache.empty(memory).extend((real[:, None].expand(-1, longest, -1) | itself).tril())
-        features = self.decoder.step(prompts.clamp(min=0), (counts - 1).clamp(min=0), cache, memory)
+        features, cache = read_prompts(self.decoder, memory, encoded.prompts)
+        longest = features.shape[1]
         last_rows = torch.arange(1, len(encoded) + 1, device=encoded.device) * longest - 1
+        counts = torch.tensor(list(map(len, encoded.prompts)), device=encoded.device)
         cache = cache.select(range(len(encoded)), last_rows)
-        return AttentionState(features[:, -1], counts[:, -1], prompts[:, :0], cache, memory)
+        return AttentionState(features[:, -1], counts, counts.new_zeros(len(counts), 0), cache, memory)
 
     def score(self, state: AttentionState, candidates: Tensor | None) -> Tensor:
         logits = self.decoder.logits(state.features).float()
@@ -89,3 +95,11 @@ class AttentionScorer(ScorerInterface[AttentionState]):
             cache=cache,
             memory=memory,
         )
+
+
+def first_scores(
+    decoder: AttentionDecoder, encoded: Encoded, start: int, memory: EncoderMemory | None = None
+) -> Tensor:
+    """Log-probabilities [B, V] of the token after `start`, which for some models is the language."""
+    scorer = AttentionScorer(decoder, memory=memory)
+    return scorer.score(scorer.init_state(replace(encoded, prompts=[[start]] * len(encoded))), None)

@@ -84,7 +84,9 @@ class FrameSearch:
         if not 0 <= self.blank < labels:
             raise OptionError(f"blank={self.blank}, but the model has labels 0 to {labels - 1}")
 
-    def _nbest(self, paths: Sequence[Path], encoded: Encoded) -> list[Hypothesis]:
+    def rank(self, paths: Sequence[Path], encoded: Encoded) -> list[Hypothesis]:
+        """One utterance's n-best list."""
+
         @cache  # an utterance's hypotheses share most of theirs
         def span(start: float, frames: float, log_prob: float) -> TokenSpan:
             step = encoded.frame_duration

@@ -64,6 +64,8 @@ class LabelSearch:
     max_len: int | None = None
     max_len_ratio: float | None = None
     """1 where no other upper limit is given."""
+    max_len_extra: int = 0
+    """Tokens allowed on top of `max_len_ratio`."""
     context: int | None = None
     """The most tokens that prompt and hypothesis may hold together."""
     pre_beam_margin: float | None = None
@@ -146,7 +148,7 @@ class LabelSearch:
     def _start(self, index: int, frames: int, prompt_len: int) -> Progress:
         limits = [
             self.max_len,
-            None if self.max_len_ratio is None else int(self.max_len_ratio * frames),
+            None if self.max_len_ratio is None else int(self.max_len_ratio * frames) + self.max_len_extra,
             None if self.context is None else self.context - prompt_len,
         ]
         max_len = min((limit for limit in limits if limit is not None), default=frames)

@@ -10,7 +10,7 @@ ROOT = -1
 
 
 class Trail:
-    """Every extension that a search considered, as numbered nodes. Add all, then read."""
+    """Every extension that a search considered, as numbered nodes. Reading after an `add` is slow."""
 
     def __init__(self) -> None:
         self._steps: list[tuple[Tensor, Tensor, Tensor]] = []
@@ -19,6 +19,7 @@ class Trail:
     def add(self, parents: Tensor, tokens: Tensor, values: Tensor) -> Tensor:
         """Takes parent nodes and tokens [...], and values [..., F] to keep with each; returns nodes [...]."""
         self._steps.append((parents.flatten(), tokens.flatten(), values.flatten(0, -2)))
+        self.__dict__.pop("_columns", None)
         first, self.size = self.size, self.size + tokens.numel()
         return torch.arange(first, self.size, device=tokens.device).view_as(tokens)
 

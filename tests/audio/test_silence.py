@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from speechkit.audio.silence import find_pause, find_sound
+from speechkit.audio.pauses import find_pause
+from speechkit.audio.silence import find_sound
 
 
 @pytest.mark.parametrize("slope", [0, 0.5, 1], ids=["white", "pink", "brown"])
@@ -30,7 +31,9 @@ def test_speech_is_found_where_it_is(sample, gain, noise):
     assert not sound[-290:].any()
 
 
-def test_the_pause_is_found(sample):
-    assert (
-        20_000 < find_pause(torch.cat([sample[8000:28_000], torch.zeros(4000), sample[8000:28_000]])) < 24_000
-    )
+def test_the_longest_pause_is_found_and_a_cut_without_one_is_marked(sample):
+    speech = sample[8000:28_000]
+    audio = torch.cat([speech, torch.zeros(5000), speech, torch.zeros(9000), speech])
+    cut, is_clear = find_pause(audio, 1600, len(audio))
+    assert is_clear and 45_000 < cut < 54_000
+    assert not find_pause(speech.repeat(3), 1600, 60_000)[1]

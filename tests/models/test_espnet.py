@@ -9,6 +9,7 @@ import yaml
 from safetensors.torch import load_file
 
 import speechkit
+from speechkit.audio.tape import Tape
 from speechkit.cli import main
 from speechkit.errors import ModelError
 from speechkit.models.espnet import model as espnet_model
@@ -69,7 +70,7 @@ def test_a_packed_model_and_a_decode_yaml_on_the_command_line(tmp_path, capsys, 
     (tmp_path / "decode.yaml").write_text(
         yaml.safe_dump(EXPECTED["runs"][0]["settings"] | {"minlenratio": 0.0})
     )
-    monkeypatch.setattr("speechkit.recognizer.recognizer.read_audio", lambda *_: CLIPS[0])
+    monkeypatch.setattr("speechkit.audio.tape.Tape.open", lambda *_: Tape(CLIPS[0]))
     options = [f"model={tmp_path}", f"lm={tmp_path}", "precision=fp32", "format=jsonl"]
     assert main(["transcribe", __file__, *options, "--config", str(tmp_path / "decode.yaml")]) == 0
     best = json.loads(capsys.readouterr().out)["nbest"][0]

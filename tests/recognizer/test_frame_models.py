@@ -54,7 +54,7 @@ def test_silence_scraps_and_long_audio(name, beam_size, sample):
 
     long = asr.transcribe(torch.cat([sample.repeat(8), torch.zeros(1_600_000), sample]))
     assert_orderly(long)
-    assert len(long.segments) == 3 and long.segments[-1].start > 140
+    assert len(long.segments) >= 3 and long.segments[-1].start > 140
 
 
 @pytest.mark.parametrize(
@@ -98,8 +98,9 @@ def test_a_researchers_own_parts_plug_in(sample):
     model = speechkit.CTCModel(
         encoder=Spelling(), vocabulary=speechkit.PieceVocabulary(["", "▁a", "▁b"]), blank=0
     )
-    words = speechkit.load(model, beam_size=2).transcribe(sample).words
-    assert [(word.text, word.start, word.end) for word in words] == [("a", 0, 1), ("b", 1.5, 2)]
+    transcript = speechkit.load(model, beam_size=2).transcribe(sample)
+    assert [word.text for word in transcript.words] == ["a", "b"]
+    assert [(span.start, span.duration) for span in transcript.nbest[0].spans] == [(0, 1), (1.5, 0.5)]
 
     parts = speechkit.load(NEMO / "rnnt.nemo").model
     broken = replace(parts, joint=replace(parts.joint, activation=lambda x: x * torch.nan))

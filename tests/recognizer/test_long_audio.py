@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import speechkit
-from speechkit.recognizer.whisper.decoder import WindowDecoder
+from speechkit.recognizer import gaps
+from speechkit.recognizer.whisper.search import WindowSearch
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +21,9 @@ def run(asr, sample, monkeypatch):
 
     def run(script, seconds, **options):
         vocabulary, prompts, forced = asr.vocabulary, [], []
-        search = WindowDecoder._search
+        search = WindowSearch.__call__
 
-        def scripted_search(self, encoded, scorer, temperature):
+        def scripted_search(self, encoded, scorer, temperature, trusts):
             if not temperature:
                 prompts.append(encoded.prompts[0])
             forced.clear()
@@ -31,13 +32,14 @@ def run(asr, sample, monkeypatch):
                 forced.extend(
                     vocabulary.encode(item) if is_text else [vocabulary.first_timestamp + round(item * 50)]
                 )
-            return search(self, encoded, scorer, temperature)
+            return search(self, encoded, scorer, temperature, trusts)
 
         def force(tokens, logits):
             logits.fill_(-torch.inf)[:, [*forced, vocabulary.end][tokens.shape[1]]] = 0
             return logits
 
-        monkeypatch.setattr(WindowDecoder, "_search", scripted_search)
+        monkeypatch.setattr(WindowSearch, "__call__", scripted_search)
+        monkeypatch.setattr(gaps, "find_gaps", lambda *_: [])  # a script has few words
         audio = sample[4000:-6000].repeat(int(seconds / 4) + 1)[: round(seconds * 16_000)]
         return asr.transcribe(audio, filters=[force], **options), prompts
 

@@ -46,3 +46,25 @@ def test_plain_pieces_encode_by_longest_match_and_control_tokens_stay_text():
     pieces = PieceVocabulary(["<b>", "▁a", "▁ab", "b", "▁", "<", ">"])
     assert pieces.encode("ab  a<b>z") == [2, 1, 5, 3, 6]
     assert PieceVocabulary(["<pad>", " ", "A", "B"]).encode(" AB A ") == [2, 3, 1, 2]
+
+
+@pytest.mark.parametrize("text", ["「東京」へ行きます。OKです", "naïve café, ¿qué? 🙂 x", "ไม่เป็นไร ครับ"])
+def test_bytes_cut_anywhere_give_whole_characters(text):
+    data = text.encode()
+    for cut in range(len(data) + 1):
+        for spellings in ([data[:cut], data[cut:]], [bytes([byte]) for byte in data[:cut]]):
+            found = group_words(spellings, [TokenSpan(n, 1, 0.9) for n in range(len(spellings))], 1, 99)
+            assert "".join(word.text for word in found) == "".join(
+                b"".join(spellings).decode(errors="ignore").split()
+            )
+
+
+def test_a_script_without_spaces_has_a_word_a_token():
+    pieces = ["「", "東京", "」", "へ", "スーパ", "ー", "。", "OK", "です"]
+    assert [word[0] for word in words(pieces, [(n, 1, 1) for n in range(9)])] == [
+        "「東京」",
+        "へ",
+        "スーパー。",
+        "OK",
+        "です",
+    ]

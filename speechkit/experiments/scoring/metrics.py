@@ -8,9 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from speechkit.errors import DataError, OptionError
 from speechkit.experiments.data.lines import numbered_lines
 from speechkit.experiments.runs import Row
+from speechkit.experiments.scoring.confidence import confidence_metrics, judged_words
 from speechkit.experiments.scoring.edits import Edits, align, count_edits
 from speechkit.experiments.scoring.normalizers import characters, normalizer_named
 from speechkit.experiments.scoring.sclite import write_sclite
@@ -73,6 +76,7 @@ class _Tally:
         self._totals: Counter[str] = Counter()
         self._speakers: dict[str, Counter[str]] = defaultdict(Counter)
         self._errors, self._lengths = array("l"), array("l")
+        self._confidences, self._is_right = array("d"), array("b")
         self._duration = self._seconds = 0.0
 
     def add(self, row: Row, is_rare: Callable[[str], bool] | None) -> None:
@@ -92,6 +96,9 @@ class _Tally:
             self._speakers[str(row["speaker"])].update(counts)
         self._errors.append(edits.errors)
         self._lengths.append(edits.length)
+        for confidence, is_right in judged_words(row, said, heard, self.normalize):
+            self._confidences.append(confidence)
+            self._is_right.append(is_right)
 
         others = [hypothesis["text"] for hypothesis in row.get("nbest", [])[1:]]
         rivals = (
@@ -113,6 +120,7 @@ class _Tally:
         for kind in ("rare", "other") if totals["with_rare"] else ():
             metrics[f"{kind}_words"] = totals[f"{kind}_words"]
             metrics[f"{kind}_wer"] = rate(totals[f"{kind}_errors"], totals[f"{kind}_words"])
+        metrics |= confidence_metrics(np.asarray(self._confidences), np.asarray(self._is_right, dtype=bool))
         if self._seconds:
             metrics |= {
                 "duration": self._duration,

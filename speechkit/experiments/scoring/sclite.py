@@ -10,9 +10,9 @@ from speechkit.experiments.scoring.edits import align
 from speechkit.experiments.scoring.normalizers import basic, normalizer_named
 from speechkit.experiments.scoring.utterances import Scorable
 from speechkit.files import replacing
+from speechkit.text.subtitles import ctm_escape
 
 _FILES = ("ref.trn", "hyp.trn", "ref.stm", "hyp.ctm")
-_SYNTAX = re.compile(r"[\s(){}/@;*<>\\%]")  # alternatives, optional words, comments and labels
 _SHORTEST = 0.01
 
 
@@ -24,17 +24,21 @@ def write_sclite(rows: Scorable, folder: Path) -> None:
         for row in rows:
             if row.get("reference") is None:
                 continue
-            key, speaker = _escape(row["id"]), re.sub("[-_]", ".", _escape(str(row.get("speaker") or "all")))
+            key, speaker = (
+                ctm_escape(row["id"]),
+                re.sub("[-_]", ".", ctm_escape(str(row.get("speaker") or "all"))),
+            )
             said, heard = (normalize(str(row[name])).split() for name in ("reference", "text"))
             duration = max(row.get("duration") or 0, _SHORTEST * (len(heard) + 1))
-            reference, hypothesis = (" ".join(map(_escape, words)) for words in (said, heard))
+            reference, hypothesis = (" ".join(map(ctm_escape, words)) for words in (said, heard))
             times = _times(row, heard, duration)
             parts = (
                 f"{reference} ({speaker}-{key})\n",
                 f"{hypothesis} ({speaker}-{key})\n",
                 f"{key} 1 {speaker} 0.000 {duration + _SHORTEST:.3f} {reference}\n",
                 "".join(
-                    f"{key} 1 {start:.3f} {end - start:.3f} {_escape(word)}\n" for word, start, end in times
+                    f"{key} 1 {start:.3f} {end - start:.3f} {ctm_escape(word)}\n"
+                    for word, start, end in times
                 ),
             )
             for file, part in zip(files, parts, strict=True):
@@ -57,7 +61,3 @@ def _times(row: Row, heard: list[str], duration: float) -> Iterator[tuple[str, f
         place += own is not None
         if word is not None:
             yield word, *timed[max(0, place)][1:]
-
-
-def _escape(text: str) -> str:
-    return _SYNTAX.sub(lambda match: f"%{ord(match[0]):02X}", text)

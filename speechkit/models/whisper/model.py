@@ -49,6 +49,10 @@ class Whisper:
     def _read_decoding_defaults(self, settings: dict[str, Any]) -> None:
         self.multilingual: bool = settings.get("is_multilingual", self.vocabulary.size != _ENGLISH_ONLY_SIZE)
         self.non_speech_tokens: list[int] = settings.get("suppress_tokens") or []
+        self.alignment_heads = [(layer, head) for layer, head in settings.get("alignment_heads") or ()]
+        # A distilled model may list those of the model that it was made from.
+        if any(layer >= settings["decoder_layers"] for layer, _ in self.alignment_heads):
+            self.alignment_heads = []
         language = settings.get("language") if self.multilingual else "en"
         self.language = language_code(language.strip("<|>")) if language else None
         """The language that the checkpoint was made for, if just one."""

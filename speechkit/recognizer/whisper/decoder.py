@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 from time import perf_counter
 
 import torch
@@ -13,10 +14,13 @@ from speechkit.models.whisper.model import Whisper
 from speechkit.nn.cache import EncoderMemory
 from speechkit.recognizer.fusion import Fusion
 from speechkit.recognizer.options import Options
-from speechkit.recognizer.whisper.fallback import Attempt, best_attempt
+from speechkit.recognizer.passages import Passage
+from speechkit.recognizer.pipeline import Piece, Recording, distinct_texts, share_time
+from speechkit.recognizer.whisper.fallback import NO_SPEECH_PROB, Attempt, best_attempt
 from speechkit.recognizer.whisper.search import WindowSearch
-from speechkit.recognizer.whisper.windows import Recording
-from speechkit.scorers.attention import AttentionScorer
+from speechkit.recognizer.whisper.segments import Settled, settle
+from speechkit.recognizer.whisper.timing import whisper_spans
+from speechkit.scorers.attention import AttentionScorer, first_scores
 from speechkit.scorers.filters import (
     LogitFilter,
     PreferTimestamps,
@@ -25,11 +29,13 @@ from speechkit.scorers.filters import (
     TimestampGrammar,
 )
 from speechkit.scorers.interface import Encoded
+from speechkit.text.whisper import TIMESTAMP_STEP
 
 # In longer clips Whisper skips whole sentences at a change of speaker, unless it has to give their times.
 _LONGEST_WITHOUT_TIMESTAMPS = 15 * SAMPLE_RATE
 _PLAUSIBLE_LANGUAGE = 0.05
 _FOREIGN_CTC_SCORE = -1.0  # a character
+_HOTTEST_PROMPT = 0.5  # text sampled above this temperature would mislead the next window
 
 
 @dataclass
@@ -38,6 +44,7 @@ class _Task:
 
     recording: Recording
     window: Window
+    is_retry: bool
     language: str
     no_speech_prob: float
     attempts: list[Attempt] = field(default_factory=list)
@@ -45,7 +52,8 @@ class _Task:
     @property
     def earlier_tokens(self) -> list[int]:
         # Earlier text is the usual cause of a loop.
-        return [] if any(attempt.looped for attempt in self.attempts) else self.recording.earlier_tokens
+        is_alone = self.is_retry or any(attempt.looped for attempt in self.attempts)
+        return [] if is_alone else self.recording.earlier_tokens
 
     @property
     def outcome(self) -> Attempt | None:
@@ -86,38 +94,76 @@ class WindowDecoder:
     def uses_timestamps(self, recording: Recording) -> bool:
         without = self.options.without_timestamps
         if without is None:
-            return recording.is_long or len(recording.clip.samples) > _LONGEST_WITHOUT_TIMESTAMPS
+            return recording.is_long or recording.clip.tape.length > _LONGEST_WITHOUT_TIMESTAMPS
         return not without
 
     @torch.inference_mode()
-    def decode(self, recordings: Sequence[Recording], windows: Sequence[Window]) -> None:
-        """Decodes a window of each recording, and hands it the result. All or none use timestamps."""
+    def decode(self, batch: Sequence[Piece]) -> list[Passage | None]:
+        """All or none of `batch` use timestamps."""
         started = perf_counter()
         encoded = self.fusion.encode(
-            self.model, [window.samples for window in windows], [recording.clip for recording in recordings]
+            self.model, [piece.window.samples for piece in batch], [piece.recording.clip for piece in batch]
         )
         self.model.backend.synchronize()
         encoded_at = perf_counter()
 
         memory = self.model.decoder.remember(encoded)
         no_speech, language_scores = self._listen(encoded, memory)
-        tasks = [
-            _Task(recording, window, recording.language or self._likeliest(scores), probability)
-            for recording, window, scores, probability in zip(
-                recordings, windows, language_scores, no_speech, strict=True
-            )
-        ]
+        tasks, detected = [], dict[Recording, str]()
+        for (recording, window, retries), scores, probability in zip(
+            batch, language_scores, no_speech, strict=True
+        ):
+            language = recording.language or detected.get(recording) or self._likeliest(scores)
+            detected |= {recording: language} if probability <= NO_SPEECH_PROB else {}
+            tasks.append(_Task(recording, window, bool(retries), language, probability))
         self._search_with_fallback(encoded, memory, tasks)
 
-        finished = perf_counter()
-        for task, scores in zip(tasks, language_scores, strict=True):
-            recording, heard = task.recording, task.outcome
-            if heard and not recording.language_scores:  # the first window with speech decides
-                recording.language, recording.language_scores = task.language, scores
-                recording.refusal = self._refusal(scores, heard)
-            recording.timings["encoder"] += (encoded_at - started) / len(tasks)
-            recording.timings["search"] += (finished - encoded_at) / len(tasks)
-            recording.accept(task.window, heard, self.options.condition_on_previous_text)
+        settled = {
+            index: self._settle(task, heard, scores)
+            for index, (task, scores) in enumerate(zip(tasks, language_scores, strict=True))
+            if (heard := task.outcome)
+        }
+        self._time(tasks, settled, memory)
+        share_time(batch, [1] * len(batch), encoder=encoded_at - started, search=perf_counter() - encoded_at)
+        return [
+            Passage.heard(self.vocabulary, own.window, own.nbest, TIMESTAMP_STEP, own.segments)
+            if own
+            else None
+            for own in map(settled.get, range(len(batch)))
+        ]
+
+    def _settle(self, task: _Task, heard: Attempt, language_scores: dict[str, float]) -> Settled:
+        recording, options = task.recording, self.options
+        if not recording.language_scores:  # the first window with speech decides
+            recording.language, recording.language_scores = task.language, language_scores
+            recording.refusal = self._refusal(language_scores, heard)
+        settled = settle(task.window, heard, self.vocabulary)
+        is_prompt = options.condition_on_previous_text and (
+            options.long_audio == "sequential" or not recording.is_long
+        )
+        if is_prompt and not task.is_retry:
+            earlier = (recording.earlier_tokens + settled.nbest[0].tokens)[-self.prompt_room :]
+            recording.earlier_tokens = [] if heard.looped or heard.temperature > _HOTTEST_PROMPT else earlier
+        return settled._replace(nbest=distinct_texts(settled.nbest, options.nbest))
+
+    def _time(self, tasks: Sequence[_Task], settled: dict[int, Settled], memory: EncoderMemory) -> None:
+        """Gives the best hypotheses their spans. Long audio always needs them, to join its windows."""
+        timed = {
+            index: own
+            for index, own in settled.items()
+            if own.nbest[0].text and (self.options.word_times or tasks[index].recording.is_long)
+        }
+        if not timed:
+            return
+        found = whisper_spans(
+            self.model,
+            memory.take(list(timed)),
+            [[*self._task_tokens(tasks[index]), self.vocabulary.no_timestamps] for index in timed],
+            [own.nbest[0] for own in timed.values()],
+            [ceil(len(own.window.samples) / SAMPLE_RATE / TIMESTAMP_STEP - 1e-6) for own in timed.values()],
+        )
+        for own, spans in zip(timed.values(), found, strict=True):
+            own.nbest[0] = replace(own.nbest[0], spans=spans)
 
     def _written(self, spoken: str) -> str:
         return "en" if self.options.task == "translate" else spoken
@@ -142,9 +188,7 @@ class WindowDecoder:
 
     def _listen(self, encoded: Encoded, memory: EncoderMemory) -> tuple[list[float], list[dict[str, float]]]:
         """What follows the start token: each window's probability of no speech, and of each language."""
-        scorer = AttentionScorer(self.model.decoder, memory=memory)
-        state = scorer.init_state(replace(encoded, prompts=[[self.vocabulary.start]] * len(encoded)))
-        log_probs = scorer.score(state, None)  # [B, V]
+        log_probs = first_scores(self.model.decoder, encoded, self.vocabulary.start, memory)  # [B, V]
         if log_probs.isnan().any():
             raise DecodingError(
                 f"model {self.model.name!r} gave NaN at precision={self.model.backend.precision}"
@@ -160,10 +204,14 @@ class WindowDecoder:
         vocabulary = self.vocabulary
         earlier = (self.prompt + task.earlier_tokens)[-self.prompt_room :]
         tokens = [vocabulary.start_of_previous, *earlier] if earlier else []
-        tokens.append(vocabulary.start)
-        if self.model.multilingual:
-            tokens += [vocabulary.languages[task.language], vocabulary.tasks[self.options.task]]
+        tokens += self._task_tokens(task)
         return tokens if self.uses_timestamps(task.recording) else [*tokens, vocabulary.no_timestamps]
+
+    def _task_tokens(self, task: _Task) -> list[int]:
+        vocabulary = self.vocabulary
+        if not self.model.multilingual:
+            return [vocabulary.start]
+        return [vocabulary.start, vocabulary.languages[task.language], vocabulary.tasks[self.options.task]]
 
     def _filters(self, timestamps: bool) -> list[LogitFilter]:
         vocabulary = self.vocabulary

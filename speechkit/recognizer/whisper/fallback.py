@@ -10,7 +10,7 @@ from speechkit.transcript import Hypothesis, Seconds
 # The thresholds of Whisper's paper.
 _LOOP_COMPRESSION = 2.4
 _DOUBTFUL_LOG_PROB = -1.0
-_NO_SPEECH_PROB = 0.6
+NO_SPEECH_PROB = 0.6
 # On room noise Whisper says "you" or "Thank you." too confidently for those.
 _SURELY_NO_SPEECH_PROB = 0.8
 _STOCK_PHRASE_LENGTH = 10
@@ -49,7 +49,7 @@ class Attempt:
     def is_made_up(self, no_speech_prob: float) -> bool:
         if no_speech_prob > _SURELY_NO_SPEECH_PROB and len(self.nbest[0].text) <= _STOCK_PHRASE_LENGTH:
             return True
-        return no_speech_prob > _NO_SPEECH_PROB and (self.looped or self.doubtful)
+        return no_speech_prob > NO_SPEECH_PROB and (self.looped or self.doubtful)
 
 
 def best_attempt(attempts: Sequence[Attempt]) -> Attempt:

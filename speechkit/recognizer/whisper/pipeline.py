@@ -1,55 +1,65 @@
-"""Recordings through Whisper, with windows of different recordings in one batch."""
+"""Windows through Whisper, those of different recordings in one batch."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
 
-from speechkit.errors import AudioError
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.audio.windows import WindowSizes
 from speechkit.models.whisper.model import Whisper
 from speechkit.recognizer.fusion import ScorerStore
 from speechkit.recognizer.options import Options
-from speechkit.recognizer.pipeline import Clip, ProgressCallback, free_memory, warn_of_cut_off
+from speechkit.recognizer.passages import Passage
+from speechkit.recognizer.pipeline import Piece, free_memory
 from speechkit.recognizer.whisper.decoder import WindowDecoder
-from speechkit.recognizer.whisper.windows import Recording
-from speechkit.transcript import Transcript
-
-_log = logging.getLogger("speechkit")
 
 _CPU_BATCH_BYTES = 320 * 2**20  # larger batches are no faster on a CPU
 _MAX_BATCH_SIZE = 64
+_PAUSE_SEARCH = 4 * SAMPLE_RATE  # in turn, timestamps mend a bad cut
 
 
 class WhisperPipeline:
+    invents = True
+    length_penalty: float | None = None
+
     def __init__(self, model: Whisper, options: Options, store: ScorerStore, has_hotwords: bool) -> None:
         options.refuse_other_families("Whisper", model.name)
         self.model, self.options = model, options
         self.fusion = store.fuse(options, "Whisper", {"decoder": 1.0}, has_hotwords)
-        self.decoder = WindowDecoder(model, options, self.fusion)
+        self._decoder = WindowDecoder(model, options, self.fusion)
+        self.weights, self.language = self._decoder.weights, self._decoder.language
         self.batch_size = options.batch_size or self._choose_batch_size()
-        self._prompt_fits = len(self.decoder.prompt) <= self.decoder.prompt_room
+        self.in_turn, self.follows_speech = options.long_audio == "sequential", options.task == "transcribe"
+        size = model.window
+        self.sizes = (
+            WindowSizes(size, max(size // 2, size - _PAUSE_SEARCH), size)
+            if self.in_turn
+            else WindowSizes(size, size // 2, size, size // 30 * self.follows_speech)
+        )
+        self._prompt_fits = len(self._decoder.prompt) <= self._decoder.prompt_room
 
-    def transcribe(self, clips: Sequence[Clip], progress: ProgressCallback) -> list[Transcript | AudioError]:
-        model, decoder = self.model, self.decoder
-        if not self._prompt_fits:
-            _log.warning(
-                "the prompt has %d tokens; only its last %d fit", len(decoder.prompt), decoder.prompt_room
-            )
-            self._prompt_fits = True  # said once a call
-        recordings = [Recording(clip, model.vocabulary, model.window, decoder.language) for clip in clips]
-        # Longest first: neighbours in a batch then end at about the same step.
-        ordered = sorted(recordings, key=lambda recording: -len(recording.clip.samples))
+    def batches(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+        # Longest first, so that neighbours end at about the same step. A recording's windows keep their
+        # order, since the first with speech decides the language.
+        ordered = sorted(pieces, key=lambda piece: -piece.recording.clip.tape.length)
         for timestamps in (True, False):
-            alike = [recording for recording in ordered if decoder.uses_timestamps(recording) == timestamps]
-            queue = [(recording, window) for recording in alike if (window := recording.next_window())]
+            queue = [
+                piece for piece in ordered if self._decoder.uses_timestamps(piece.recording) == timestamps
+            ]
             while queue:
                 size = ceil(len(queue) / ceil(len(queue) / self.batch_size))  # even, not a small last one
-                batch, windows = zip(*queue[:size], strict=True)
-                decoder.decode(batch, windows)
-                queue[:size] = [
-                    (recording, window) for recording in batch if (window := recording.next_window())
-                ]
-                progress(sum(recording.share_done for recording in recordings))
-        return [self._finish(recording) for recording in recordings]
+                yield queue[:size]
+                del queue[:size]
+
+    def decode(self, batch: Sequence[Piece]) -> list[Passage | None]:
+        if not self._prompt_fits:
+            logging.getLogger("speechkit").warning(
+                "the prompt has %d tokens; only its last %d fit",
+                len(self._decoder.prompt),
+                self._decoder.prompt_room,
+            )
+            self._prompt_fits = True  # said once a call
+        return self._decoder.decode(batch)
 
     def _choose_batch_size(self) -> int:
         device = self.model.backend.device
@@ -57,17 +67,3 @@ class WhisperPipeline:
         budget = min(budget, _CPU_BATCH_BYTES) if device.type == "cpu" else budget
         rows = self.fusion.beam_size or self.options.best_of or 1
         return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))
-
-    def _finish(self, recording: Recording) -> Transcript | AudioError:
-        transcript = recording.transcript(self.decoder.weights, self.options.nbest)
-        if cause := recording.refusal or self.fusion.wrong_script(transcript.text):
-            return AudioError(f"{recording.clip.name}: {cause}")
-        if transcript.cut_off:
-            warn_of_cut_off(recording.clip.name)
-        if looped := [segment for segment in transcript.segments if segment.looped]:
-            _log.warning(
-                "%s: the text repeats itself from %.1f s, and may be wrong",
-                recording.clip.name,
-                looped[0].start,
-            )
-        return transcript

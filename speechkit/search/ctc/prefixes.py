@@ -14,6 +14,7 @@ from speechkit.cancellation import check_cancelled
 from speechkit.scorers.interface import Encoded, Selection
 from speechkit.scorers.ngram.table import MULTIPLIER
 from speechkit.search.frames import MARK_SIZE, FrameSearch, Path
+from speechkit.search.live import TokenTest
 from speechkit.search.pruning import best_columns
 from speechkit.search.trail import ROOT, Trail
 
@@ -140,8 +141,20 @@ class PrefixBeam:
             inflow > kept,
         )
 
-    def finish(self, done: Sequence[bool]) -> list[int]:
-        """Ends the utterances where `done` is true, and returns the positions of the others."""
+    def keep(self, test: TokenTest) -> None:
+        """Leaves unused the rows whose tokens fail `test`."""
+        rows, width = self._rows, MARK_SIZE + len(self._weights)
+        failed = [not test(self._trail.read(node, width)[0]) for node in rows.nodes.tolist()]
+        unused = torch.tensor(failed, device=rows.nodes.device)
+        self._rows = rows._replace(
+            in_blank=rows.in_blank.masked_fill(unused, -torch.inf),
+            in_token=rows.in_token.masked_fill(unused, -torch.inf),
+            keys=rows.keys.masked_fill(unused, _UNUSED_KEY),
+            parent_keys=rows.parent_keys.masked_fill(unused, _NO_PARENT),
+        )
+
+    def record(self, done: Sequence[bool]) -> None:
+        """Notes for `paths` how the utterances where `done` is true would end here."""
         rows, by_utterance = self._rows, (len(done), -1)
         endings = self._ensemble.score_end(self._states, len(rows.last), self._end, rows.last.device)
         acoustic = rows.in_blank.logaddexp(rows.in_token)
@@ -151,21 +164,25 @@ class PrefixBeam:
             if done[position]:
                 self._finished[utterance] = (nodes[position], outcomes[position])
 
+    def finish(self, done: Sequence[bool]) -> list[int]:
+        """Ends the utterances where `done` is true, and returns the positions of the others."""
+        self.record(done)
+        rows, by_utterance = self._rows, (len(done), -1)
         staying = [position for position, ends in enumerate(done) if not ends]
         self.utterances = [self.utterances[position] for position in staying]
         if staying:
-            kept = torch.arange(len(rows.last), device=nodes.device).view(by_utterance)[staying].flatten()
+            kept = torch.arange(len(rows.last), device=rows.last.device).view(by_utterance)[staying].flatten()
             self._rows = rows.take(kept)
             selection = Selection(kept, self._rows.last, torch.zeros_like(kept, dtype=torch.bool), staying)
             self._states = self._ensemble.select_state(self._states, selection)
         return staying
 
-    def paths(self, utterance: int) -> list[Path]:
-        """The prefixes of a finished utterance that can make its n-best list."""
+    def paths(self, utterance: int, every: bool = False) -> list[Path]:
+        """The prefixes of a finished utterance that can make its n-best list, or `every` one."""
         nodes, outcomes = (values.tolist() for values in self._finished[utterance])
         used = [row for row, outcome in enumerate(outcomes) if outcome[0] != -torch.inf] or [0]
         scores = [acoustic + fused + self._ensemble.weigh(ending) for acoustic, fused, *ending in outcomes]
-        if self._search.length_penalty == 0 and all(math.isfinite(scores[row]) for row in used):
+        if not every and self._search.length_penalty == 0 and all(math.isfinite(scores[row]) for row in used):
             used = sorted(used, key=lambda row: -scores[row])[: self._search.nbest]  # reading one is slow
         paths = []
         for row in used:

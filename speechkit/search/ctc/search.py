@@ -17,6 +17,7 @@ from speechkit.errors import DecodingError, OptionError
 from speechkit.scorers.interface import Encoded
 from speechkit.search.ctc.prefixes import PrefixBeam
 from speechkit.search.frames import FrameSearch, Path, as_encoded
+from speechkit.search.live import LiveSearch, TokenTest
 from speechkit.transcript import Hypothesis
 
 
@@ -58,20 +59,15 @@ class CTCSearch(FrameSearch):
         if self.beam_size or self.ensemble.scorers:
             found = self._prefix_beam(encoded, log_probs, labels, peaks, real)
         else:
-            found = [[self._best_path(*frames)] for frames in by_frame]
+            found = [[_best_path(self.blank, *frames)] for frames in by_frame]
         return [
-            self._nbest([_stretch(path, *frames) for path in paths], encoded)
+            self.rank([_stretch(path, *frames) for path in paths], encoded)
             for paths, frames in zip(found, by_frame, strict=True)
         ]
 
-    def _best_path(self, labels: list[int], peaks: list[float]) -> Path:
-        starts = [
-            frame
-            for frame, label in enumerate(labels)
-            if label != self.blank and (not frame or label != labels[frame - 1])
-        ]
-        marks: list[Sequence[float]] = [starts, [1] * len(starts), [peaks[at] for at in starts]]
-        return Path([labels[at] for at in starts], marks, sum(peaks), ())
+    def listen(self, encoded: Encoded, earlier_tokens: Sequence[int] = ()) -> LiveSearch:
+        """The search of one utterance whose frames are yet to come. CTC has no use for `earlier_tokens`."""
+        return _LiveCTC(self, encoded)
 
     def _prefix_beam(
         self, encoded: Encoded, log_probs: Tensor, labels: Tensor, peaks: Tensor, real: Tensor
@@ -96,6 +92,52 @@ class CTCSearch(FrameSearch):
             at = frames[live, step]
             beam.step(log_probs[live, at], at, blank_follows[live, step])
         return [beam.paths(utterance) for utterance in range(len(encoded))]
+
+
+class _LiveCTC(LiveSearch):
+    """Skips no frames, since that takes knowing the next."""
+
+    def __init__(self, search: CTCSearch, encoded: Encoded) -> None:
+        super().__init__(search, encoded)
+        has_beam = search.beam_size or search.ensemble.scorers
+        self._beam = PrefixBeam(search, encoded, torch.zeros(1, device=encoded.device)) if has_beam else None
+        self._labels: list[int] = []
+        self._peaks: list[float] = []
+
+    def advance(self, output: Tensor) -> None:
+        real = torch.ones(1, len(output), dtype=torch.bool, device=output.device)
+        log_probs = _normalise(output[None].float(), real)[0]
+        if self._beam:
+            frames = torch.arange(len(output), device=output.device) + len(self._labels)
+            for own, frame in zip(log_probs.split(1), frames.split(1), strict=True):
+                self._beam.step(own, frame, ~real[:, 0])
+        peaks, labels = log_probs.max(1)
+        self._labels += labels.tolist()
+        self._peaks += peaks.tolist()
+
+    def keep(self, test: TokenTest) -> None:
+        if self._beam:
+            self._beam.keep(test)
+
+    def _paths(self) -> list[Path]:
+        if self._beam:
+            self._beam.record([True])
+        paths = (
+            self._beam.paths(0, every=True)
+            if self._beam
+            else [_best_path(self._search.blank, self._labels, self._peaks)]
+        )
+        return [_stretch(path, self._labels, self._peaks) for path in paths]
+
+
+def _best_path(blank: int, labels: list[int], peaks: list[float]) -> Path:
+    starts = [
+        frame
+        for frame, label in enumerate(labels)
+        if label != blank and (not frame or label != labels[frame - 1])
+    ]
+    marks: list[Sequence[float]] = [starts, [1] * len(starts), [peaks[at] for at in starts]]
+    return Path([labels[at] for at in starts], marks, sum(peaks), ())
 
 
 def _normalise(posteriors: Tensor, real: Tensor) -> Tensor:

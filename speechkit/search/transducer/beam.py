@@ -15,9 +15,10 @@ from speechkit.cancellation import check_cancelled
 from speechkit.scorers.interface import Encoded, Selection
 from speechkit.search.ensemble import States
 from speechkit.search.frames import FrameSearch, Path
+from speechkit.search.live import TokenTest
 from speechkit.search.pruning import best_columns
 from speechkit.search.transducer.lattice import Extension, Heard, Lattice, Rules, log
-from speechkit.search.transducer.networks import Networks, check_finite
+from speechkit.search.transducer.networks import OPEN_END, Networks, check_finite
 
 _LEADERS = 2
 
@@ -51,49 +52,70 @@ class _Pending:
         return len(self.rows) > held
 
 
-def search_beam(
-    search: FrameSearch, networks: Networks, encoded: Encoded, rules: Rules, blank_weight: float
-) -> list[list[Path]]:
-    ensemble, device = search.ensemble, encoded.device
-    lattices = [
-        Lattice(index, length, search.blank, rules) for index, length in enumerate(encoded.lengths.tolist())
-    ]
-    paths: dict[int, list[Path]] = {}
-    states, end = search.start_scorers(encoded)
-    prediction = networks.start(len(lattices))
-    width = 1
-    while True:
-        check_cancelled()
-        pending = _Pending(width)
-        waits = [pending.add(lattice, networks.offsets[lattice.index]) for lattice in lattices]
-        if not all(waits):
-            endings = ensemble.score_end(states, len(lattices) * width, end, device).tolist()
-            for position, lattice in enumerate(lattices):
-                if not waits[position]:
-                    paths[lattice.index] = lattice.paths(endings[position * width : (position + 1) * width])
-        staying = [position for position, waiting in enumerate(waits) if waiting]
-        if not staying:
-            return [paths[index] for index in range(len(encoded))]
-
-        heard, extensions = _evaluate(
-            search, networks, prediction.output, states, pending, lattices, blank_weight
-        )
-        for position in staying:
-            lattices[position].step(heard[position * width : (position + 1) * width], extensions[position])
-        lattices = [lattices[position] for position in staying]
-
-        # Unused rows copy the first, so that scorers only ever see hypotheses that are possible.
-        firsts, width = [position * width for position in staying], max(len(it.prefixes) for it in lattices)
-        survivors = [
-            (first + prefix.row, prefix.key[1], prefix.advanced)
-            for first, lattice in zip(firsts, lattices, strict=True)
-            for prefix in lattice.prefixes + lattice.prefixes[:1] * (width - len(lattice.prefixes))
+class TransducerBeam:
+    def __init__(
+        self, search: FrameSearch, networks: Networks, encoded: Encoded, rules: Rules, blank_weight: float
+    ) -> None:
+        self._search, self._blank_weight = search, blank_weight
+        self._lattices = [
+            Lattice(index, length, search.blank, rules)
+            for index, length in enumerate(encoded.lengths.tolist())
         ]
-        parents, tokens, advanced = torch.tensor(list(zip(*survivors, strict=True)), device=device)
-        emitting = [row for row, survivor in enumerate(survivors) if survivor[2]]
-        prediction = networks.advance(networks.take(prediction, parents), tokens, emitting)
-        if ensemble.scorers:
-            states = ensemble.select_state(states, Selection(parents, tokens, advanced.bool(), staying))
+        self._states, self._end = search.start_scorers(encoded)
+        self.prediction = networks.start(len(encoded))
+
+    def extend(self, length: int) -> None:
+        """Lets a batch of one utterance run on, up to `length` frames."""
+        self._lattices[0].length, self._lattices[0].end = length, OPEN_END
+
+    def keep(self, test: TokenTest) -> None:
+        self._lattices[0].keep(test)
+
+    def run(self, networks: Networks) -> list[list[Path]]:
+        search, ensemble, device = self._search, self._search.ensemble, networks.frames.device
+        lattices, states, prediction = self._lattices, self._states, self.prediction
+        paths: dict[int, list[Path]] = {}
+        width = len(lattices[0].prefixes)
+        while True:
+            check_cancelled()
+            pending = _Pending(width)
+            waits = [pending.add(lattice, networks.offsets[lattice.index]) for lattice in lattices]
+            if not all(waits):
+                endings = ensemble.score_end(states, len(lattices) * width, self._end, device).tolist()
+                for position, lattice in enumerate(lattices):
+                    if not waits[position]:
+                        paths[lattice.index] = lattice.paths(
+                            endings[position * width : (position + 1) * width]
+                        )
+            staying = [position for position, waiting in enumerate(waits) if waiting]
+            if not staying:
+                self._states, self.prediction = states, prediction
+                return [paths[index] for index in range(len(paths))]
+
+            heard, extensions = _evaluate(
+                search, networks, prediction.output, states, pending, lattices, self._blank_weight
+            )
+            for position in staying:
+                lattices[position].step(
+                    heard[position * width : (position + 1) * width], extensions[position]
+                )
+            lattices = [lattices[position] for position in staying]
+
+            # Unused rows copy the first, so that scorers only ever see hypotheses that are possible.
+            firsts, width = (
+                [position * width for position in staying],
+                max(len(it.prefixes) for it in lattices),
+            )
+            survivors = [
+                (first + prefix.row, prefix.key[1], prefix.advanced)
+                for first, lattice in zip(firsts, lattices, strict=True)
+                for prefix in lattice.prefixes + lattice.prefixes[:1] * (width - len(lattice.prefixes))
+            ]
+            parents, tokens, advanced = torch.tensor(list(zip(*survivors, strict=True)), device=device)
+            emitting = [row for row, survivor in enumerate(survivors) if survivor[2]]
+            prediction = networks.advance(networks.take(prediction, parents), tokens, emitting)
+            if ensemble.scorers:
+                states = ensemble.select_state(states, Selection(parents, tokens, advanced.bool(), staying))
 
 
 def _evaluate(

@@ -13,8 +13,9 @@ from speechkit.cancellation import check_cancelled
 from speechkit.scorers.interface import Encoded, Selection
 from speechkit.search.ensemble import States
 from speechkit.search.frames import FrameSearch, Path
+from speechkit.search.live import TokenTest
 from speechkit.search.pruning import best_columns
-from speechkit.search.transducer.networks import Networks, check_finite
+from speechkit.search.transducer.networks import OPEN_END, Networks, check_finite
 
 
 class _Choice(NamedTuple):
@@ -31,7 +32,8 @@ class _Walk:
 
     index: int
     offset: int  # of its first frame among the batch's
-    length: int
+    length: int  # the frames that it has so far
+    end: int  # and will have
     max_symbols: int
     frame: int = 0
     symbols: int = 0  # tokens on this frame
@@ -43,7 +45,7 @@ class _Walk:
         self.acoustic += choice.log_prob + choice.duration_log_prob
         if not is_blank:
             self.tokens.append(choice.label)
-            frames = min(choice.duration, self.length - self.frame)
+            frames = min(choice.duration, self.end - self.frame)
             self.marks.append((self.frame, frames, choice.log_prob, *choice.shares))
             self.symbols += 1
         if is_blank or choice.duration or self.symbols == self.max_symbols:
@@ -51,42 +53,55 @@ class _Walk:
             self.symbols = 0
 
 
-def loop_labels(search: FrameSearch, networks: Networks, encoded: Encoded, max_symbols: int) -> list[Path]:
+class LabelLoop:
     """The model alone decides between blank and token; scorers have a say in which token."""
-    ensemble, device, blank = search.ensemble, encoded.device, search.blank
-    walks = [
-        _Walk(index, networks.offsets[index], length, max_symbols)
-        for index, length in enumerate(encoded.lengths.tolist())
-    ]
-    paths: dict[int, Path] = {}
-    states, end = search.start_scorers(encoded)
-    prediction = networks.start(len(walks))
-    while True:
-        choices, log_probs = _find_tokens(networks, walks, prediction.output, bool(ensemble.scorers))
-        staying = [row for row, walk in enumerate(walks) if walk.frame < walk.length]
-        if len(staying) < len(walks):
-            endings = ensemble.score_end(states, len(walks), end, device).tolist()
-            for walk, ending in zip(walks, endings, strict=True):
-                if walk.frame >= walk.length:
-                    paths[walk.index] = Path(
-                        walk.tokens, list(zip(*walk.marks, strict=True)), walk.acoustic, ending
-                    )
-            if not staying:
-                return [paths[index] for index in range(len(encoded))]
-            prediction = networks.take(prediction, torch.tensor(staying, device=device))
-        if log_probs is not None:
-            choices = _choose_with_scorers(search, states, choices, log_probs)
 
-        for row, choice in choices.items():
-            walks[row].take(choice, choice.label == blank)
-        walks = [walks[row] for row in staying]
-        labels = [choices[row].label if row in choices else blank for row in staying]
-        tokens = torch.tensor(labels, device=device)
-        emitting = [row for row, label in enumerate(labels) if label != blank]
-        prediction = networks.advance(prediction, tokens, emitting)
-        if ensemble.scorers:
-            selection = Selection(torch.tensor(staying, device=device), tokens, tokens != blank, staying)
-            states = ensemble.select_state(states, selection)
+    def __init__(self, search: FrameSearch, networks: Networks, encoded: Encoded, max_symbols: int) -> None:
+        self._search = search
+        self._walks = [
+            _Walk(index, networks.offsets[index], length, length, max_symbols)
+            for index, length in enumerate(encoded.lengths.tolist())
+        ]
+        self._states, self._end = search.start_scorers(encoded)
+        self.prediction = networks.start(len(encoded))
+
+    def extend(self, length: int) -> None:
+        """Lets a batch of one utterance run on, up to `length` frames."""
+        self._walks[0].length, self._walks[0].end = length, OPEN_END
+
+    def keep(self, test: TokenTest) -> None:
+        """There is only the one hypothesis."""
+
+    def run(self, networks: Networks) -> list[list[Path]]:
+        ensemble, device, blank = self._search.ensemble, networks.frames.device, self._search.blank
+        walks, states, prediction = self._walks, self._states, self.prediction
+        paths: dict[int, Path] = {}
+        while True:
+            choices, log_probs = _find_tokens(networks, walks, prediction.output, bool(ensemble.scorers))
+            staying = [row for row, walk in enumerate(walks) if walk.frame < walk.length]
+            if len(staying) < len(walks):
+                endings = ensemble.score_end(states, len(walks), self._end, device).tolist()
+                for walk, ending in zip(walks, endings, strict=True):
+                    if walk.frame >= walk.length:
+                        marks = list(zip(*walk.marks, strict=True))
+                        paths[walk.index] = Path(list(walk.tokens), marks, walk.acoustic, ending)
+                if not staying:
+                    self._states, self.prediction = states, prediction
+                    return [[paths[index]] for index in range(len(paths))]
+                prediction = networks.take(prediction, torch.tensor(staying, device=device))
+            if log_probs is not None:
+                choices = _choose_with_scorers(self._search, states, choices, log_probs)
+
+            for row, choice in choices.items():
+                walks[row].take(choice, choice.label == blank)
+            walks = [walks[row] for row in staying]
+            labels = [choices[row].label if row in choices else blank for row in staying]
+            tokens = torch.tensor(labels, device=device)
+            emitting = [row for row, label in enumerate(labels) if label != blank]
+            prediction = networks.advance(prediction, tokens, emitting)
+            if ensemble.scorers:
+                selection = Selection(torch.tensor(staying, device=device), tokens, tokens != blank, staying)
+                states = ensemble.select_state(states, selection)
 
 
 def _find_tokens(

@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from speechkit.search.frames import Path
+from speechkit.search.live import TokenTest
 
 Place = tuple[int, int]
 """A frame, and the tokens so far on it."""
@@ -64,7 +65,9 @@ class Prefix:
 
 class Lattice:
     def __init__(self, index: int, length: int, blank: int, rules: Rules) -> None:
-        self.index, self.length, self.rules = index, length, rules
+        self.index, self.rules = index, rules
+        self.length = self.end = length
+        """The frames that it has so far, past which alignments wait; and those that it will have."""
         self.prefixes = [Prefix((-1, blank), 0, 0.0, 0, False, {(0, 0): (1.0, None)})]
         self._numbers: dict[tuple[int, int], int] = {}
         self._log_scale = 0.0
@@ -119,25 +122,25 @@ class Lattice:
     def _after_blank(self, old: Prefix, row: int, heard: dict[int, Heard]) -> Prefix:
         new = Prefix(old.key, old.number, old.fused, row, False)
         for (frame, _), (mass, history) in old.alignments.items():
-            if frame == self.length:
+            if frame >= self.length:
                 new.add((frame, 0), mass, history)
                 continue
             blank, durations, _, _ = heard[frame]
             for duration, probability in zip(self.rules.durations, durations, strict=True):
-                new.add((min(frame + (duration or 1), self.length), 0), mass * blank * probability, history)
+                new.add((min(frame + (duration or 1), self.end), 0), mass * blank * probability, history)
         return new
 
     def _emit(
         self, parent: Prefix, child: Prefix, heard: dict[int, Heard], extension: Extension, column: int
     ) -> None:
         for (frame, symbols), (mass, history) in parent.alignments.items():
-            if frame == self.length:
+            if frame >= self.length:
                 continue
             _, durations, log_gain, log_tokens = heard[frame]
             log_prob = log_tokens[column]
             mass *= math.exp(log_gain + log_prob)
             for duration, probability in zip(self.rules.durations, durations, strict=True):
-                frames = min(duration, self.length - frame)
+                frames = min(duration, self.end - frame)
                 stays = not frames and symbols + 1 < self.rules.max_symbols
                 place = (frame, symbols + 1) if stays else (frame + (frames or 1), 0)
                 mark = (frame, frames, log_prob, *extension.shares)
@@ -157,20 +160,30 @@ class Lattice:
                 if mass >= floor
             }
 
+    def keep(self, test: TokenTest) -> None:
+        """Empties the prefixes whose tokens fail `test`. They hold their rows until the next step."""
+        for prefix in self.prefixes:
+            if prefix.alignments and not test(_read(prefix)[0]):
+                prefix.alignments = {}
+
     def paths(self, endings: Iterable[Sequence[float]]) -> list[Path]:
         """Once nothing is pending. `endings` has the scorers' shares of each prefix's end."""
-        paths = []
-        for prefix, ending in zip(self.prefixes, endings, strict=False):
-            ((mass, history),) = prefix.alignments.values()
-            tokens, marks = [], []
-            while history:
-                history, token, mark = history
-                tokens.append(token)
-                marks.append(mark)
-            paths.append(
-                Path(tokens[::-1], list(zip(*marks[::-1], strict=True)), log(mass) + self._log_scale, ending)
-            )
-        return paths
+        return [
+            Path(*_read(prefix), log(prefix.mass) + self._log_scale, ending)
+            for prefix, ending in zip(self.prefixes, endings, strict=False)
+            if prefix.alignments
+        ]
+
+
+def _read(prefix: Prefix) -> tuple[list[int], list[tuple[float, ...]]]:
+    """The tokens and marks of its likeliest alignment."""
+    _, history = max(prefix.alignments.values(), key=itemgetter(0))
+    tokens, marks = [], []
+    while history:
+        history, token, mark = history
+        tokens.append(token)
+        marks.append(mark)
+    return tokens[::-1], list(zip(*marks[::-1], strict=True))
 
 
 def log(probability: float) -> float:

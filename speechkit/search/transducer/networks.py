@@ -13,6 +13,8 @@ from torch import Tensor
 from speechkit.errors import DecodingError
 
 PredictorState = tuple[Tensor, ...]
+OPEN_END = 2**62
+"""The last frame of an utterance that is still being spoken."""
 
 
 class Predictor(Protocol):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import ClassVar
 
@@ -11,9 +11,10 @@ from torch import Tensor
 
 from speechkit.errors import OptionError
 from speechkit.scorers.interface import Encoded
-from speechkit.search.frames import FrameSearch, as_encoded
-from speechkit.search.transducer.beam import search_beam
-from speechkit.search.transducer.greedy import loop_labels
+from speechkit.search.frames import FrameSearch, Path, as_encoded
+from speechkit.search.live import LiveSearch, TokenTest
+from speechkit.search.transducer.beam import TransducerBeam
+from speechkit.search.transducer.greedy import LabelLoop
 from speechkit.search.transducer.lattice import Rules
 from speechkit.search.transducer.networks import Joint, Networks, Predictor
 from speechkit.transcript import Hypothesis
@@ -69,20 +70,55 @@ class TransducerSearch(FrameSearch):
         frames = self.joint.project(
             torch.cat([own[:n] for own, n in zip(encoded.output, counts, strict=True)])
         )
-        offsets = list(accumulate(counts, initial=0))
+        networks = self._networks(frames, list(accumulate(counts, initial=0)))
+        return [self.rank(paths, encoded) for paths in self._start(networks, encoded).run(networks)]
+
+    def listen(self, encoded: Encoded, earlier_tokens: Sequence[int] = ()) -> LiveSearch:
+        """The search of one utterance that is yet to come. Its predictor has read `earlier_tokens`."""
+        networks = self._networks(encoded.output.new_zeros(0), [0])
+        loop = self._start(networks, encoded)
+        for token in earlier_tokens:
+            loop.prediction = networks.advance(
+                loop.prediction, torch.tensor([token], device=encoded.device), [0]
+            )
+        return _LiveTransducer(self, encoded, networks, loop)
+
+    def _networks(self, frames: Tensor, offsets: Sequence[int]) -> Networks:
         durations = (0,) if self.ignore_durations or not self.durations else self.durations
-        networks = Networks(
+        return Networks(
             self.predictor, self.joint, frames, offsets, self.blank, len(self.durations), durations
         )
-        if self.beam_size:
-            rules = Rules(durations, self.beam_size, self.max_symbols, math.exp(-self.alignment_margin))
-            found = search_beam(self, networks, encoded, rules, self._blank_weight())
-        else:
-            found = [[path] for path in loop_labels(self, networks, encoded, self.max_symbols)]
-        return [self._nbest(paths, encoded) for paths in found]
+
+    def _start(self, networks: Networks, encoded: Encoded) -> LabelLoop | TransducerBeam:
+        if not self.beam_size:
+            return LabelLoop(self, networks, encoded, self.max_symbols)
+        rules = Rules(networks.durations, self.beam_size, self.max_symbols, math.exp(-self.alignment_margin))
+        return TransducerBeam(self, networks, encoded, rules, self._blank_weight())
 
     def _blank_weight(self) -> float:
         if self.blank_weight is not None:
             return self.blank_weight / self._acoustic_weight
         charging = (name for name, scorer in self.ensemble.scorers.items() if not scorer.bonus)
         return max(0.0, sum(self.ensemble.weights[name] for name in charging))
+
+
+class _LiveTransducer(LiveSearch):
+    def __init__(
+        self, search: TransducerSearch, encoded: Encoded, networks: Networks, loop: LabelLoop | TransducerBeam
+    ) -> None:
+        super().__init__(search, encoded)
+        self._networks, self._loop = networks, loop
+        self._found: list[Path] = []
+
+    def advance(self, output: Tensor) -> None:
+        earlier, new = self._networks.frames, self._networks.joint.project(output)
+        self._networks = replace(self._networks, frames=torch.cat([earlier, new]) if len(earlier) else new)
+        self._loop.extend(len(self._networks.frames))
+        (self._found,) = self._loop.run(self._networks)
+
+    def keep(self, test: TokenTest) -> None:
+        self._loop.keep(test)
+        self._found = [path for path in self._found if test(path.tokens)]
+
+    def _paths(self) -> list[Path]:
+        return self._found
