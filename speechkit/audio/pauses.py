@@ -5,9 +5,10 @@ Frames are 10 ms apart.
 
 from typing import NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor
 
-from speechkit.audio.features import HOP, mel_filters, power_spectrum
+from speechkit.audio.features import FFT_SIZE, HOP, mel_filters, power_spectrum
 from speechkit.audio.silence import DIGITAL_SILENCE, runs_of, smooth, spread
 
 _FILTERS = mel_filters(16)
@@ -23,6 +24,23 @@ class _Pause(NamedTuple):
     middle: int
 
 
+def quiet_frames(samples: Tensor) -> Tensor:
+    """[n // HOP + 1], of `samples` [n]."""
+    padded = F.pad(samples, (0, max(0, FFT_SIZE - len(samples))))
+    return _quiet(power_spectrum(padded)[None, :, 3:].sum(2))[: len(samples) // HOP + 1]
+
+
+def pause_ends(is_quiet: Tensor) -> list[int]:
+    """A frame shortly before the end of each pause."""
+    pauses = ((start, stop) for start, stop in runs_of(is_quiet) if stop - start >= _SHORTEST)
+    return [max((start + stop) // 2, stop - _SHORTEST) for start, stop in pauses]
+
+
+def _quiet(loudness: Tensor) -> Tensor:
+    level = smooth(loudness, 5)
+    return (level <= (_QUIET * spread(level, 201)).clamp(min=DIGITAL_SILENCE))[0]
+
+
 def find_pause(samples: Tensor, earliest: int, latest: int, stop_at_change: bool = False) -> tuple[int, bool]:
     """The best sample to cut at, and whether that is surely between words.
 
@@ -30,8 +48,7 @@ def find_pause(samples: Tensor, earliest: int, latest: int, stop_at_change: bool
     """
     power, first, last = power_spectrum(samples), earliest // HOP, latest // HOP
     loudness = power[None, :, 3:].sum(2)
-    level = smooth(loudness, 5)
-    is_quiet = (level <= (_QUIET * spread(level, 201)).clamp(min=DIGITAL_SILENCE))[0]
+    is_quiet = _quiet(loudness)
     decibels = (power @ _FILTERS + 1e-10).log10() * 10  # [frames, bands]
 
     def timbre(start: int, stop: int) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Decoding audio as it arrives. The encoder hears each chunk with what surrounds it; the search carries on.
+"""Decoding audio as it arrives. After each chunk the encoder hears the last few seconds anew.
 
 Positions are in encoder frames from the stream's start, unless they are named as samples.
 """
@@ -13,13 +13,14 @@ from torch import Tensor
 
 from speechkit.audio.features import HOP
 from speechkit.audio.live import LiveAudio
+from speechkit.audio.pauses import pause_ends, quiet_frames
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.silence import find_sound
 from speechkit.errors import OptionError, SpeechkitError
 from speechkit.recognizer.calibration import Calibration
 from speechkit.recognizer.frames import FramePipeline
 from speechkit.recognizer.pipeline import Pipeline
-from speechkit.recognizer.utterance import Utterance
+from speechkit.recognizer.utterance import Progress, Utterance
 from speechkit.recognizer.word_edges import fit_to_speech
 from speechkit.scorers.interface import Encoded
 from speechkit.search.beam import BeamSearch
@@ -33,8 +34,8 @@ class _Timing(NamedTuple):
     left_context: Seconds
 
 
-_LATENCIES = {"normal": _Timing(0.8, 0.88, 8.0), "low": _Timing(0.32, 0.32, 4.0)}
-_HELD: Seconds = 4.0  # of past audio at least, to fit words to
+_LATENCIES = {"normal": _Timing(0.64, 1.12, 11.0), "low": _Timing(0.32, 0.48, 5.0)}
+_LEAST_CONTEXT = 0.35  # of the most; between the two, the encoder starts at a pause
 _SOUND_MARGIN: Seconds = 0.4  # models write a token up to this far from its sound
 _EARLIER_TOKENS = 32
 
@@ -74,7 +75,8 @@ class Stream:
             )
         )
         self._parts: list[Tensor] = []  # the samples from frame `_first` on
-        self._first = self._next = self._samples = 0
+        self._first = self._samples = 0
+        self._now = self._resume = 0  # how far the encoder has heard, and from where the search needs it
         self._utterance: Utterance | None = None
         self._words: list[Word] = []  # committed, of that utterance
         self._earlier_tokens: list[int] = []
@@ -102,69 +104,81 @@ class Stream:
         self._parts += [samples] * bool(len(samples))
         self._samples += len(samples)
         updates: list[Update] = []
-        while self._samples >= (self._next + self._chunk + self._lookahead) * self._size:
-            updates += self._step(self._next + self._chunk)
+        while self._samples >= (self._now + self._chunk) * self._size:
+            updates += self._step(self._now + self._chunk, is_last=False)
         if self._is_finished and self._samples:
-            updates += self._step(-(-self._samples // self._size))
+            updates += self._step(-(-self._samples // self._size), is_last=True)
         return updates
 
     @torch.inference_mode()
-    def _step(self, stop: int) -> list[Update]:
-        """Decodes the frames up to `stop`."""
+    def _step(self, now: int, is_last: bool) -> list[Update]:
         held = torch.cat(self._parts) if len(self._parts) > 1 else self._parts[0]
-        heard = held[: (stop + self._lookahead - self._first) * self._size]
-        start, updates = max(self._first, self._next - self._left), []
-        if self._utterance or self._has_sound(heard, stop):
-            output = self._model.encode([heard[(start - self._first) * self._size :]]).output[0]
+        heard, updates = held[: (now - self._first) * self._size], []
+        sound = find_sound(heard)
+        if (self._utterance and self._utterance.tokens) or sound[self._hop(self._resume) :].any():
+            is_quiet = quiet_frames(heard)
+            start = self._window_start(now, is_quiet)
+            encoded = self._model.encode([heard[(start - self._first) * self._size :]])
+            output = encoded.output[0, : int(encoded.lengths[0])]
+            hops = [min(self._hop(start + frame + 0.5), len(sound) - 1) for frame in range(len(output))]
             with self._lock:  # scorers share caches
-                updates = list(self._search_frames(output[self._next - start : stop - start], heard))
-        first = max(self._first, stop - max(self._left, self._frames(_HELD)))
-        self._parts, self._first, self._next = [held[(first - self._first) * self._size :]], first, stop
+                updates = list(self._hear(output, (sound & ~is_quiet)[hops].tolist(), start, heard, is_last))
+        else:
+            self._resume = max(self._resume, now - self._frames(_SOUND_MARGIN))
+            self._utterance = None
+            updates = list(self._show(Progress([], 0, True), heard))
+        first = max(self._first, min(now - self._left, self._resume - self._frames(_SOUND_MARGIN)))
+        self._parts, self._first, self._now = [held[(first - self._first) * self._size :]], first, now
         return updates
 
-    def _has_sound(self, heard: Tensor, stop: int) -> bool:
-        margin = self._frames(_SOUND_MARGIN)
-        low, high = (
-            max(0, frame - self._first) * self._size // HOP for frame in (self._next - margin, stop + margin)
-        )
-        return bool(find_sound(heard)[low:high].any())
+    def _hop(self, frame: float) -> int:
+        """Among the 10 ms frames of the samples that are held."""
+        return int((frame - self._first) * self._size) // HOP
 
-    def _search_frames(self, output: Tensor, heard: Tensor) -> Iterator[Update]:
-        frame = self._next
-        while len(output):
-            if self._utterance is None:
-                live = self._search.listen(self._template, self._earlier_tokens)
-                self._utterance = Utterance(
-                    live, self._template, frame * self._frame_duration, self._endpoint
-                )
-            taken = self._utterance.advance(output)
-            frame, output = frame + taken, output[taken:]
-            if self._utterance.has_ended:
-                yield from self._update(self._utterance, heard, is_final=True)
-        if self._utterance:
-            is_last = self._is_finished and self._first * self._size + len(heard) == self._samples
-            is_last = is_last and self._samples < (self._next + self._chunk + self._lookahead) * self._size
-            yield from self._update(self._utterance, heard, is_final=is_last)
+    def _window_start(self, now: int, is_quiet: Tensor) -> int:
+        """Models drop whole sentences of audio that starts in mid-word."""
+        latest = min(now - round(self._left * _LEAST_CONTEXT), self._resume)
+        starts = (self._first + hop * HOP // self._size for hop in pause_ends(is_quiet))
+        fixed = max(self._first, min(now - self._left, self._resume))
+        return max((start for start in starts if fixed <= start <= latest), default=fixed)
 
-    def _update(self, utterance: Utterance, heard: Tensor, is_final: bool) -> Iterator[Update]:
-        offset = self._first * self._frame_duration
-        words, ripe = utterance.words(offset + len(heard) / SAMPLE_RATE, is_final)
-        known = len(self._words)
-        if ripe > known:
-            context = max(0, known - 1)
-            self._commit(fit_to_speech(words[context:], heard, offset)[known - context : ripe - context])
+    def _hear(
+        self, output: Tensor, is_speech: list[bool], start: int, heard: Tensor, is_last: bool
+    ) -> Iterator[Update]:
+        """`output` [T, D] and `is_speech` begin at frame `start`."""
+        while self._utterance or self._resume < start + len(output):
+            utterance = self._utterance or Utterance(
+                self._search.listen(self._template, self._earlier_tokens),
+                self._template,
+                self._resume,
+                self._lookahead,
+                self._endpoint,
+            )
+            progress = utterance.hear(
+                output[self._resume - start :], is_speech[self._resume - start :], is_last
+            )
+            self._utterance, self._resume = None if progress.has_ended else utterance, utterance.resume
+            yield from self._show(progress, heard)
+            if not progress.has_ended:
+                break
+            self._earlier_tokens = (self._earlier_tokens + utterance.tokens)[-_EARLIER_TOKENS:]
+
+    def _show(self, progress: Progress, heard: Tensor) -> Iterator[Update]:
+        if progress.ripe:
+            before = self._words[-1:]
+            fitted = fit_to_speech(before + progress.words, heard, self._first * self._frame_duration)
+            self._commit(fitted[len(before) : len(before) + progress.ripe])
         update = Update(
             text=join_texts(word.text for word in self._words),
             words=list(self._words),
-            tentative=join_texts(word.text for word in words[len(self._words) :]),
-            is_final=is_final,
+            tentative=join_texts(word.text for word in progress.words[progress.ripe :]),
+            is_final=progress.has_ended,
         )
-        if (words or self._shown) and update != self._shown:
-            self._shown = update
+        if (progress.words or self._shown) and update != self._shown:
             yield update
-        if is_final:
-            self._earlier_tokens = (self._earlier_tokens + utterance.tokens)[-_EARLIER_TOKENS:]
-            self._utterance, self._words, self._shown = None, [], None
+            self._shown = update
+        if progress.has_ended:
+            self._words, self._shown = [], None
 
     def _commit(self, words: Sequence[Word]) -> None:
         for word in self._calibration.apply(words) if self._calibration else words:

@@ -1,7 +1,14 @@
-"""One utterance of a stream: when it ends, and which of its words can no longer change."""
+"""One utterance of a stream: which of its words can no longer change, and when it ends.
+
+The search rests just after the last committed word. Each time that the encoder has heard more, a copy of it
+tries the frames from there on; and the search itself moves up through the words that are old enough.
+Positions are in encoder frames from the utterance's start.
+"""
 
 import math
 from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -10,76 +17,128 @@ from speechkit.search.live import LiveSearch
 from speechkit.text.words import WordTokens, split_tokens, time_words
 from speechkit.transcript import Hypothesis, Seconds, Word
 
-_PATIENCE: Seconds = 0.6  # that a word waits for the beam to agree on it
+LONGEST_WAIT: Seconds = 3.6
+"""For the words of a sound, after which the search moves on without them."""
+
+_SKIPPED_SPEECH: Seconds = 0.45  # between two words
+_EDGE: Seconds = 0.24  # before the end of the audio, where a missing token means nothing
+_REST: Seconds = 0.16  # after a word, since its tokens shift a little when the encoder hears more
 # So that memory stays bounded, an utterance this long ends at a shorter pause, and at last without one.
 _LONG, _SHORT_PAUSE, _LONGEST = 60.0, 0.24, 120.0
 
 
+class Progress(NamedTuple):
+    words: list[Word]  # all that follow those committed before
+    ripe: int  # how many of them are committed now
+    has_ended: bool
+
+
+class _Trial(NamedTuple):
+    best: Hypothesis
+    split: list[WordTokens]  # of the uncommitted tokens, by their places among all
+    starts: list[int]  # of each word, and then the edge
+    ends: list[int]  # of the last committed word, and then of each word
+    skipped: list[int]  # frames of speech before each word, and then before the edge
+
+
 class Utterance:
-    def __init__(self, live: LiveSearch, encoded: Encoded, start: Seconds, endpoint: Seconds) -> None:
+    def __init__(
+        self, live: LiveSearch, encoded: Encoded, start: int, lookahead: int, endpoint: Seconds
+    ) -> None:
         assert encoded.vocabulary
         self._live, self._spellings, self._step = live, encoded.vocabulary.spellings, encoded.frame_duration
-        self._start, self._endpoint = start, endpoint
-        self._frames = self._last_token_end = self._ripe = 0
-        self._nbest: list[Hypothesis] = []
+        self._start, self._lookahead, self._endpoint = start, lookahead, endpoint
+        self._searched = self._last_end = 0
+        self.tokens: list[int] = []
+        """Those that are committed."""
 
     @property
-    def tokens(self) -> list[int]:
-        return self._nbest[0].tokens
+    def resume(self) -> int:
+        """The stream's frame from which it needs the encoder's output."""
+        return self._start + self._searched
 
-    @property
-    def has_ended(self) -> bool:
-        return self._frames >= self._deadline
+    def hear(self, output: Tensor, is_speech: list[bool], is_last: bool) -> Progress:
+        """Takes the frames [T, D] from `resume` on. With `is_last`, no more will come."""
+        now = self._searched + len(output)
+        trial = self._try(self._live, output, is_speech)
+        if any(trial.skipped):
+            # After a full stop or a change of speaker, a transducer can stay silent unless it forgets.
+            other = self._try(fresh := self._live.afresh(), output, is_speech)
+            self._live, trial = (
+                (fresh, other) if sum(other.skipped) < sum(trial.skipped) else (self._live, trial)
+            )
+        ripe, has_ended = self._ripen(trial, now, is_last)
+        end = trial.ends[ripe]
+        stop = min(end + self._frames(_REST), (end + trial.starts[ripe]) // 2) if ripe or has_ended else 0
+        if ripe:
+            stop = max(stop, round(trial.best.spans[trial.split[ripe - 1].places[-1]].start / self._step) + 1)
+        if has_ended and is_last and ripe == len(trial.split):
+            stop = now
+        self._advance(output, min(now, stop if has_ended else max(stop, now - self._frames(LONGEST_WAIT))))
+        if has_ended:
+            best = self._live.hypotheses(ended=True)[0]
+            words, self.tokens = self._words(best, self._split(best), now), best.tokens
+            return Progress(words, len(words), True)
+        return Progress(self._words(trial.best, trial.split, now), self._commit(trial, ripe), False)
 
-    @property
-    def _deadline(self) -> int:
-        """The frame at which it ends, unless a token comes first."""
-        pause = self._endpoint if self._frames * self._step < _LONG else min(self._endpoint, _SHORT_PAUSE)
-        return min(self._last_token_end + math.ceil(pause / self._step - 1e-6), round(_LONGEST / self._step))
+    def _frames(self, seconds: Seconds) -> int:
+        return round(seconds / self._step)
 
-    def advance(self, output: Tensor) -> int:
-        """Searches frames of `output` [T, D] up to the earliest that could end it, and says how many."""
-        taken = output[: self._deadline - self._frames]
-        self._live.advance(taken)
-        self._frames += len(taken)
-        self._nbest = self._live.hypotheses(ended=False)
-        last = self._nbest[0].spans[-1:]
-        self._last_token_end = (
-            round((last[0].start + max(last[0].duration, self._step)) / self._step) if last else 0
+    def _advance(self, output: Tensor, stop: int) -> None:
+        self._live.advance(output[: max(0, stop - self._searched)])
+        self._searched = max(stop, self._searched)
+
+    def _try(self, live: LiveSearch, output: Tensor, is_speech: list[bool]) -> _Trial:
+        (trial := live.copy()).advance(output)
+        best = trial.hypotheses(ended=False)[0]
+        split = self._split(best)
+        words = time_words(split, best.spans, self._step, math.inf)
+        edge = self._searched + len(output) - self._frames(_EDGE)
+        starts = [*(self._frames(word.start) for word in words), edge]
+        ends = [self._last_end, *(self._frames(word.end) for word in words)]
+        so_far = list(accumulate(is_speech, initial=0))
+        between = (
+            so_far[max(0, start - self._searched)] - so_far[min(len(output), max(0, end - self._searched))]
+            for start, end in zip(starts, ends, strict=True)
         )
-        return len(taken)
+        least = _SKIPPED_SPEECH if live.remembers else math.inf
+        return _Trial(best, split, starts, ends, [n * (n * self._step > least) for n in between])
 
-    def words(self, now: Seconds, is_final: bool) -> tuple[list[Word], int]:
-        """The best hypothesis's words, and how many of them are committed from here on."""
-        if is_final:
-            self._nbest = self._live.hypotheses(ended=True)
-        best = self._nbest[0]
-        split = list(split_tokens(self._spellings[token] for token in best.tokens))
-        if split and not split[0].spoken and not self._spellings[best.tokens[0]].startswith(b" "):
-            del split[0]  # a full stop that came too late for the last utterance
-        spans = [replace(span, start=span.start + self._start) for span in best.spans]
-        words = time_words(split, spans, self._step, now)
-        self._ripe = len(words) if is_final else self._commit(split, words)
-        return words, self._ripe
+    def _split(self, best: Hypothesis) -> list[WordTokens]:
+        known = len(self.tokens)
+        spellings = [b""] * known + [self._spellings[token] for token in best.tokens[known:]]
+        split = list(split_tokens(spellings))
+        is_stray = split and not split[0].spoken and not b"".join(spellings).startswith(b" ")
+        return split[1:] if is_stray else split  # a mark that came too late for its word
 
-    def _commit(self, split: list[WordTokens], words: list[Word]) -> int:
-        """A word is ripe once the next has begun, and the beam agrees or has had its time."""
-        tokens, horizon = self.tokens, self._start + self._frames * self._step
-        for count in range(len(split), self._ripe, -1):
-            end = split[count - 1].places[-1] + 1
-            rest = self._spell(tokens[end:])
-            if not rest.startswith(b" ") and count == len(split):
-                continue
-            closer = b" " if rest.startswith(b" ") else split[count].text[0].encode()
+    def _words(self, best: Hypothesis, split: list[WordTokens], now: int) -> list[Word]:
+        start = self._start * self._step
+        spans = [replace(span, start=span.start + start) for span in best.spans]
+        return time_words(split, spans, self._step, start + now * self._step)
 
-            def agrees(other: list[int], end: int = end, closer: bytes = closer) -> bool:
-                return other[:end] == tokens[:end] and self._spell(other[end:]).startswith(closer)
+    def _ripen(self, trial: _Trial, now: int, is_last: bool) -> tuple[int, bool]:
+        """How many words are old enough, and whether the utterance ends after them."""
+        age = self._searched * self._step
+        pause = self._endpoint if age < _LONG else min(self._endpoint, _SHORT_PAUSE) if age < _LONGEST else 0
+        for count, (end, start) in enumerate(zip(trial.ends, trial.starts, strict=True)):
+            # A later try may yet find the words of skipped speech.
+            is_settled = is_last or not trial.skipped[count] or now - end > self._frames(LONGEST_WAIT)
+            has_pause = (start - end) * self._step >= pause - 1e-6
+            if (count or self.tokens) and has_pause and is_settled:
+                return count, True
+            if count == len(trial.split):
+                break
+            if not is_settled or (not is_last and now - trial.ends[count + 1] < self._lookahead):
+                return count, False
+        return len(trial.split), is_last or age >= _LONGEST
 
-            is_due = words[count - 1].end <= horizon - _PATIENCE
-            if agrees(tokens) and (is_due or all(agrees(other.tokens) for other in self._nbest)):
-                self._live.keep(agrees)
+    def _commit(self, trial: _Trial, ripe: int) -> int:
+        """Of those words, it commits as many as the search has found too."""
+        found = [it.tokens for it in self._live.hypotheses(ended=False)] if ripe else []
+        for count in range(ripe, 0, -1):
+            tokens = trial.best.tokens[: trial.split[count - 1].places[-1] + 1]
+            if any(other[: len(tokens)] == tokens for other in found):
+                self.tokens, self._last_end = tokens, trial.ends[count]
+                self._live.keep(lambda other: other[: len(self.tokens)] == self.tokens)
                 return count
-        return self._ripe
-
-    def _spell(self, tokens: list[int]) -> bytes:
-        return b"".join([self._spellings[token] for token in tokens])
+        return 0

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 from torch import Tensor
 
@@ -15,6 +16,9 @@ TokenTest = Callable[[list[int]], bool]
 class LiveSearch(ABC):
     """`encoded` has no frames: it gives the scorers their vocabulary, hotwords and language."""
 
+    remembers = False
+    """Whether the model conditions on its earlier tokens."""
+
     def __init__(self, search: FrameSearch, encoded: Encoded) -> None:
         self._search, self._encoded = search, encoded
 
@@ -25,6 +29,14 @@ class LiveSearch(ABC):
     @abstractmethod
     def keep(self, test: TokenTest) -> None:
         """Drops the hypotheses whose tokens fail `test`, which one must pass."""
+
+    @abstractmethod
+    def copy(self) -> Self:
+        """One that goes on independently."""
+
+    def afresh(self) -> Self:
+        """A copy whose model has forgotten the tokens so far."""
+        return self.copy()
 
     @abstractmethod
     def _paths(self) -> list[Path]: ...

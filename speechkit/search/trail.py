@@ -16,6 +16,11 @@ class Trail:
         self._steps: list[tuple[Tensor, Tensor, Tensor]] = []
         self.size = 0
 
+    def copy(self) -> "Trail":
+        other = Trail()
+        other._steps, other.size = list(self._steps), self.size
+        return other
+
     def add(self, parents: Tensor, tokens: Tensor, values: Tensor) -> Tensor:
         """Takes parent nodes and tokens [...], and values [..., F] to keep with each; returns nodes [...]."""
         self._steps.append((parents.flatten(), tokens.flatten(), values.flatten(0, -2)))

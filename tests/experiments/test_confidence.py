@@ -29,11 +29,13 @@ def test_the_metrics_equal_scikit_learns():
 
 
 def test_words_are_judged_through_the_normaliser():
-    text, normalize = "Um, Mr. Lee's twenty one big cats won't", normalizer_named("english")
+    text, normalize = "Um, Mr. Lee's twenty one old big cats won't", normalizer_named("english")
     row = {"words": [{"text": word, "confidence": word} for word in text.split()]}
-    judged = dict(judged_words(row, normalize("MISTER LEE'S 21 BATS WILL NOT"), normalize(text), normalize))
+    judged = dict(
+        judged_words(row, normalize("MISTER LEE'S 21 OLD BATS WILL NOT"), normalize(text), normalize)
+    )
     assert [word for word, is_right in judged.items() if not is_right] == ["big", "cats"]
-    assert len(judged) == 7
+    assert len(judged) == 8
 
 
 def test_a_fitted_calibration_recovers_the_odds_and_applies_everywhere(tmp_path, capsys):

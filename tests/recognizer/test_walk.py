@@ -22,8 +22,7 @@ def talk(words, seed, pauses=(0,)):
     rng = random.Random(seed)
     text = rng.choices(WORDS, k=words)
     parts = [
-        (speak(f"{word} ", rng.randrange(2), 0)[1600:-1600], torch.zeros(rng.choice(pauses)))
-        for word in text
+        (speak(f"{word} ", rng.randrange(2), 0)[1600:-1600], torch.zeros(rng.choice(pauses))) for word in text
     ]
     return " ".join(text), torch.cat([part for pair in parts for part in pair])
 

@@ -5,7 +5,8 @@ Axes: B utterances still searching, K prefixes an utterance, N = B * K rows, V l
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -140,6 +141,11 @@ class PrefixBeam:
             sources,
             inflow > kept,
         )
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other._trail, other._finished = self._trail.copy(), {}
+        return other
 
     def keep(self, test: TokenTest) -> None:
         """Leaves unused the rows whose tokens fail `test`."""

@@ -5,9 +5,10 @@ Axes: B utterances, T frames, V labels with the blank.
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import count, pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -107,13 +108,17 @@ class _LiveCTC(LiveSearch):
     def advance(self, output: Tensor) -> None:
         real = torch.ones(1, len(output), dtype=torch.bool, device=output.device)
         log_probs = _normalise(output[None].float(), real)[0]
-        if self._beam:
+        if self._beam and len(output):
             frames = torch.arange(len(output), device=output.device) + len(self._labels)
             for own, frame in zip(log_probs.split(1), frames.split(1), strict=True):
                 self._beam.step(own, frame, ~real[:, 0])
         peaks, labels = log_probs.max(1)
-        self._labels += labels.tolist()
-        self._peaks += peaks.tolist()
+        self._labels, self._peaks = self._labels + labels.tolist(), self._peaks + peaks.tolist()
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other._beam = self._beam and self._beam.copy()
+        return other
 
     def keep(self, test: TokenTest) -> None:
         if self._beam:

@@ -5,8 +5,10 @@ V labels, E extensions an utterance, S scorers.
 """
 
 import math
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import repeat
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -67,6 +69,11 @@ class TransducerBeam:
     def extend(self, length: int) -> None:
         """Lets a batch of one utterance run on, up to `length` frames."""
         self._lattices[0].length, self._lattices[0].end = length, OPEN_END
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other._lattices = list(map(copy, self._lattices))
+        return other
 
     def keep(self, test: TokenTest) -> None:
         self._lattices[0].keep(test)

@@ -3,8 +3,9 @@
 Axes: N utterances still walking, V labels.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -68,6 +69,11 @@ class LabelLoop:
     def extend(self, length: int) -> None:
         """Lets a batch of one utterance run on, up to `length` frames."""
         self._walks[0].length, self._walks[0].end = length, OPEN_END
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other._walks = [replace(it, tokens=list(it.tokens), marks=list(it.marks)) for it in self._walks]
+        return other
 
     def keep(self, test: TokenTest) -> None:
         """There is only the one hypothesis."""

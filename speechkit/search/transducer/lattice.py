@@ -6,7 +6,7 @@ A step moves every alignment by one blank or token.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -162,9 +162,9 @@ class Lattice:
 
     def keep(self, test: TokenTest) -> None:
         """Empties the prefixes whose tokens fail `test`. They hold their rows until the next step."""
-        for prefix in self.prefixes:
-            if prefix.alignments and not test(_read(prefix)[0]):
-                prefix.alignments = {}
+        self.prefixes = [
+            it if it.alignments and test(_read(it)[0]) else replace(it, alignments={}) for it in self.prefixes
+        ]
 
     def paths(self, endings: Iterable[Sequence[float]]) -> list[Path]:
         """Once nothing is pending. `endings` has the scorers' shares of each prefix's end."""

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -103,6 +104,8 @@ class TransducerSearch(FrameSearch):
 
 
 class _LiveTransducer(LiveSearch):
+    remembers = True
+
     def __init__(
         self, search: TransducerSearch, encoded: Encoded, networks: Networks, loop: LabelLoop | TransducerBeam
     ) -> None:
@@ -111,10 +114,23 @@ class _LiveTransducer(LiveSearch):
         self._found: list[Path] = []
 
     def advance(self, output: Tensor) -> None:
-        earlier, new = self._networks.frames, self._networks.joint.project(output)
-        self._networks = replace(self._networks, frames=torch.cat([earlier, new]) if len(earlier) else new)
+        if len(output):
+            earlier, new = self._networks.frames, self._networks.joint.project(output)
+            self._networks = replace(
+                self._networks, frames=torch.cat([earlier, new]) if len(earlier) else new
+            )
         self._loop.extend(len(self._networks.frames))
         (self._found,) = self._loop.run(self._networks)
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other._loop = self._loop.copy()
+        return other
+
+    def afresh(self) -> Self:
+        other = self.copy()
+        other._loop.prediction = self._networks.start(len(self._loop.prediction.output))
+        return other
 
     def keep(self, test: TokenTest) -> None:
         self._loop.keep(test)
