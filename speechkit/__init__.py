@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from speechkit.experiments.scoring.metrics import score as score
     from speechkit.experiments.sweeps import sweep as sweep
     from speechkit.experiments.tuning import tune as tune
+    from speechkit.exporting.bundle import export as export
+    from speechkit.exporting.check import check_bundle as check_bundle
     from speechkit.models.frames import CTCModel as CTCModel
     from speechkit.models.frames import HybridModel as HybridModel
     from speechkit.models.frames import TransducerModel as TransducerModel
@@ -85,9 +87,11 @@ _HOMES = {
     "as_vtt": "text.subtitles",
     "calibrate": "experiments.scoring.confidence",
     "cancel_on": "cancellation",
+    "check_bundle": "exporting.check",
     "compare": "experiments.scoring.comparison",
     "decode": "experiments.decoding",
     "diagnose": "experiments.diagnosis",
+    "export": "exporting.bundle",
     "load": "recognizer.loading",
     "load_ctc": "models.second_ctc",
     "load_lm": "models.lm.loading",

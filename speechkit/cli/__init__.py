@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from speechkit.cli import (
     align,
     calibrate,
+    check,
     compare,
     decode,
     diagnose,
+    export,
     report,
     score,
     stream,
@@ -32,6 +34,8 @@ _COMMANDS = {
     "diagnose": diagnose,
     "report": report,
     "train-lm": train_lm,
+    "export": export,
+    "check": check,
 }
 
 

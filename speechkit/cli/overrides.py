@@ -44,10 +44,14 @@ def read_arguments(
 
 
 def read_command(
-    parser: argparse.ArgumentParser, arguments: Sequence[str], counts: Sequence[int], known: Sequence[str]
+    parser: argparse.ArgumentParser,
+    arguments: Sequence[str],
+    counts: Sequence[int],
+    known: Sequence[str],
+    file_help: str = "a run's folder, or a file of hypotheses",
 ) -> tuple[list[str], dict[str, Any]]:
     """The same, for a command on one of `counts` runs, with just the `known` options."""
-    files, options = read_arguments(parser, arguments, "a run's folder, or a file of hypotheses")
+    files, options = read_arguments(parser, arguments, file_help)
     for name in options.keys() - known:
         raise OptionError(f"unknown option {name!r}{did_you_mean(name, known)}")
     if len(files) not in counts:
@@ -69,7 +73,7 @@ def is_text(key: str, value: str) -> bool:
     if value == "null" or (key == "cache" and value.lower() in ("true", "false")):
         return False
     is_list = value.startswith(("[", "{")) and not os.path.lexists(value)
-    return key in (*TEXT_OPTIONS, *_PATH_OPTIONS, "text") or (key == "hotwords" and not is_list)
+    return key in (*TEXT_OPTIONS, *_PATH_OPTIONS, "text", "audio") or (key == "hotwords" and not is_list)
 
 
 def is_group(key: str, config: Path | None) -> bool:

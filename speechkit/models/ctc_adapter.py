@@ -26,7 +26,7 @@ from speechkit.nn.swapping import faster_layer
 _WINDOW_SIZES = WindowSizes(40 * SAMPLE_RATE, 6 * SAMPLE_RATE, 24 * SAMPLE_RATE, SAMPLE_RATE, one_voice=True)
 _PROBE_SAMPLES = 10_240  # a whole number of frames at any usual rate
 _FEWEST_SAMPLES = 1600  # convolutions refuse less than their own span
-_PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat")  # no mask or bias
+PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat")  # no mask or bias
 _FUSABLE = (["conv", "activation"], ["intermediate_dense", "intermediate_act_fn"])
 
 
@@ -34,7 +34,7 @@ class TransformersEncoder:
     """Runs one utterance at a time, since many of these models take no mask and would normalise padding."""
 
     def __init__(self, network: Any, extractor: Any, backend: Backend) -> None:
-        self._network, self._extractor = network, extractor
+        self.network, self.extractor = network, extractor
         self._backend = replace(backend, device=torch.device("cpu"), precision="fp32")
         for module in network.modules():
             for name in list(getattr(module, "parametrizations", ())):  # weight norm, computed once
@@ -64,32 +64,40 @@ class TransformersEncoder:
 
     def _logits(self, waveform: Tensor) -> Tensor:
         """[T, V], or the features of a network without a head."""
-        inputs = self._extractor(waveform.numpy(force=True), sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        inputs = self.extractor(waveform.numpy(force=True), sampling_rate=SAMPLE_RATE, return_tensors="pt")
         if "attention_mask" in inputs and inputs["attention_mask"].all():
             del inputs["attention_mask"]
         inputs = inputs.to(device=self._backend.device, dtype=self._backend.dtype)
-        logits: Tensor = self._network(**inputs)[0][0]
-        return logits
+        logits: Tensor = self.network(**inputs)[0][0]
+        # SeamlessM4T's last input frame can be half padding, and then its last output may not count.
+        count = getattr(self.network, "_compute_sub_sample_lengths_from_attention_mask", None)
+        is_masked = count and "attention_mask" in inputs and self.network.config.add_adapter
+        return logits[: int(count(inputs["attention_mask"]))] if count and is_masked else logits
 
 
-class _Centred(nn.Module):
+class Centred(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[B, T, C] without its mean over time."""
         return x - x.mean(1, keepdim=True)
+
+
+def centre_keys(network: nn.Module) -> None:
+    """What all keys share cannot change the softmax, but in wav2vec2 it drives scores past 10,000, where half
+    precision has no digits left for the rest."""
+    for parent in list(network.modules()):
+        if (keys := getattr(parent, "k_proj", None)) and not isinstance(keys, nn.Sequential):
+            getattr(keys, "linear", keys).bias = None
+            parent.register_module("k_proj", nn.Sequential(Centred(), keys))
 
 
 def _swap_layers(network: Any, called: set[nn.Module], backend: Backend) -> None:
     """Moves `network` from fp32 on the CPU to `backend`."""
     import transformers
 
-    is_plain = network.config.model_type in _PLAIN_ATTENTION
-    centres = is_plain and backend.precision != "fp32"
+    is_plain = network.config.model_type in PLAIN_ATTENTION
+    if is_plain and backend.precision != "fp32":
+        centre_keys(network)
     for parent in list(network.modules()):
-        if centres and isinstance(keys := getattr(parent, "k_proj", None), nn.Linear):
-            # What all keys share cannot change the softmax, but in wav2vec2 it drives scores past 10,000,
-            # where half precision has no digits left for the rest.
-            keys.register_parameter("bias", None)
-            parent.register_module("k_proj", nn.Sequential(_Centred(), faster_layer(keys, backend) or keys))
         children = dict(parent.named_children())
         for name, layer in children.items():
             follower = _gelu_after(name, children)
@@ -118,8 +126,9 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """[B, H, T, K] each -> [B, T, H, K], as transformers asks of an attention function."""
     queries = queries * (options.get("scaling") or queries.shape[3] ** -0.5)
-    attended = attend_sequences(*(part.transpose(1, 2) for part in (queries, keys, values)))
-    return attended.unflatten(2, (queries.shape[1], -1)), None
+    queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
+    attended = attend_sequences(queries, keys, values, options.get("frame_bias"))
+    return attended.unflatten(2, (queries.shape[2], -1)), None
 
 
 def load_transformers_ctc(checkpoint: Checkpoint, backend: Backend, language: str | None) -> CTCModel:

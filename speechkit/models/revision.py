@@ -14,6 +14,7 @@ _MODEL_FILES = (
     "*config.json",
     "vocab*.json",
     "tokenizer.json",
+    "speechkit.json",
 )
 _NESTED_FILES = ("*.pth", "*/*/*.pth")  # as ESPnet packs them
 

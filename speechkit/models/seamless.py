@@ -28,6 +28,7 @@ MODEL_TYPES = {
     "seamless_m4t_v2": "SeamlessM4Tv2ForSpeechToText",
 }
 
+_UNKNOWN = 1  # in every SeamlessM4T tokenizer
 _RENAMES = {r"\.cross_attention": ".encoder_attn", r"\.ffn\.": ".", r"\.ffn_layer_norm": ".final_layer_norm"}
 _WINDOW_SIZES = WindowSizes(40 * SAMPLE_RATE, 8 * SAMPLE_RATE, 20 * SAMPLE_RATE)
 
@@ -76,25 +77,29 @@ def load_seamless(checkpoint: Checkpoint, backend: Backend) -> TranslationModel:
         raise checkpoint.error(
             f"a decoder with the activation {config.activation_function!r} is not supported"
         )
-    pieces, tokenize = read_pieces(checkpoint)
-    silent = {*codes.values(), config.eos_token_id}
+    languages = {code: token for code, token in codes.items() if token < config.vocab_size}
     return TranslationModel(
-        vocabulary=PieceVocabulary(
-            ["" if token in silent else pieces.get(token, "") for token in range(config.vocab_size)],
-            tokenize,
-            config.eos_token_id,
-        ),
+        vocabulary=read_translation_vocabulary(checkpoint, config.vocab_size, config.eos_token_id, languages),
         decoder=_load_decoder(Weights(_Decoder(checkpoint.name, network.state_dict()), backend), config),
         encoder=TransformersEncoder(network.speech_encoder, extractor, backend),
         ctc_head=None,
         blank=config.pad_token_id,
         start=config.decoder_start_token_id,
-        languages={code: token for code, token in codes.items() if token < config.vocab_size},
-        unknown=next((token for token, piece in pieces.items() if piece == "<unk>"), 1),
+        languages=languages,
+        unknown=_UNKNOWN,
         context=config.max_position_embeddings,
         window_sizes=_WINDOW_SIZES,
         name=checkpoint.name,
         device=backend.device,
+    )
+
+
+def read_translation_vocabulary(
+    checkpoint: Checkpoint, size: int, end: int, languages: Mapping[str, int]
+) -> PieceVocabulary:
+    (pieces, tokenize), silent = read_pieces(checkpoint), {*languages.values(), end}
+    return PieceVocabulary(
+        ["" if token in silent else pieces.get(token, "") for token in range(size)], tokenize, end
     )
 
 

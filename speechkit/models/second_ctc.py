@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from speechkit.errors import DecodingError, ModelError
+from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.frames import CTCModel, HybridModel
 from speechkit.models.languages import known_languages
 from speechkit.models.loading import load_frame_model, open_checkpoint
 from speechkit.nn.backend import Backend
 from speechkit.scorers.bridge.scorer import VocabularyBridge
-from speechkit.scorers.ctc_prefix import CTCPrefixScorer, CTCPrefixState
+from speechkit.scorers.ctc_prefix import CTCPrefixScorer, CTCPrefixState, PrefixSteps
 from speechkit.scorers.interface import Encoded
 from speechkit.text.languages import long_code, short_code
 from speechkit.text.vocabulary import Vocabulary, in_pieces
@@ -57,7 +58,13 @@ def load_ctc(
     if isinstance(model, HybridModel):
         model = model.ctc_alone()
     assert isinstance(model, CTCModel)
-    listener = _Listener(lambda logits: logits, model.blank, model.vocabulary.end, model)
+    return as_second(model, checkpoint, vocabulary, PrefixSteps())
+
+
+def as_second(
+    model: CTCModel, checkpoint: Checkpoint, vocabulary: Vocabulary, steps: PrefixSteps
+) -> SecondCTC:
+    listener = _Listener(lambda logits: logits, model.blank, model.vocabulary.end, model, steps=steps)
     languages = (
         [short_code(model.language)] if model.language else known_languages(checkpoint, model.vocabulary)
     )

@@ -57,6 +57,10 @@ class _DecoderBlock(Block):
         self.cross_memory = _projections(weights / "encoder_attn", "kv", heads)
         self.cross_out = (weights / "encoder_attn.out_proj").linear()
 
+    def remember(self, output: Tensor) -> Tensor:
+        """[B, T, D] -> keys and values [2, B, H, T, D / H]."""
+        return self.cross_memory(output).view(*output.shape[:2], 2, self.heads, -1).permute(2, 0, 3, 1, 4)
+
     def forward(self, x: Tensor, cache: KVCache, memory: EncoderMemory) -> Tensor:
         projected = self.project(x).permute(2, 0, 3, 1, 4)  # [3, B, H, Q, D / H]
         attended = cache.attend(self.index, projected[0], projected[1:])
@@ -92,10 +96,7 @@ class TransformerDecoder(nn.Module):
         memory = self.positions.new_empty(len(self.blocks), 2, batch, self.heads, frames, size // self.heads)
         for part in cache_sized_parts(encoded.output):
             for layer, block in zip(memory, self.blocks, strict=True):
-                projected = block.cross_memory(encoded.output[part].to(memory.dtype)).unflatten(
-                    2, (2, self.heads, -1)
-                )
-                layer[:, part] = projected.permute(2, 0, 3, 1, 4)
+                layer[:, part] = block.remember(encoded.output[part].to(memory.dtype))
         bias = self.frame_bias(encoded)
         return EncoderMemory(memory, None if bias is None else bias[:, None, None])
 

@@ -18,7 +18,7 @@ def mask_to_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
     """A few queries [B, H, Q, D] over keys and values [B, H, T, D], as in a decoder step."""
-    if not onednn.serves(queries):
+    if not (onednn.serves(queries) or torch.compiler.is_exporting()):
         return F.scaled_dot_product_attention(queries, keys, values, bias, scale=1.0)
     # The CPU's fused kernel is up to five times slower at these shapes.
     scores = queries.contiguous() @ keys.mT

@@ -26,6 +26,7 @@ class EncoderMemory:
     keys_values: Tensor  # [layers, 2, stored utterances, H, T, D]
     bias: Tensor | None = None  # [stored utterances, 1, 1, T], -inf at padding
     kept: Sequence[int] | None = None  # the stored utterances still in the batch; by default all
+    queries: dict[int, Tensor] | None = None  # if given, it collects each layer's
 
     @property
     def utterances(self) -> Sequence[int]:
@@ -42,6 +43,8 @@ class EncoderMemory:
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
         """[B, H, Q, D] -> [B, H, Q, D]."""
+        if self.queries is not None:
+            self.queries[layer] = queries
         keys, values = self.keys_values[layer]
         parts = [
             attend(

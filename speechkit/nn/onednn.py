@@ -36,7 +36,8 @@ def _supports(dtype: torch.dtype) -> bool:
 
 def serves(tensor: Tensor) -> bool:
     """Whether the functions here take this tensor's device and type."""
-    return tensor.is_cpu and bool(torch.backends.mkldnn.enabled) and _supports(tensor.dtype)
+    is_on = bool(torch.backends.mkldnn.enabled) and not torch.compiler.is_exporting()
+    return tensor.is_cpu and is_on and _supports(tensor.dtype)
 
 
 def has_native_bf16() -> bool:

@@ -6,6 +6,7 @@ Axes: M frames in all, B utterances of a group, T frames of its longest, D featu
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -18,6 +19,18 @@ class Group:
 
     lengths: list[int]
     padding: Tensor | None  # [B, T], true past an utterance's end
+
+
+class Layout(Protocol):
+    def apply(self, function: Callable[[Tensor, Tensor | None], Tensor], x: Tensor) -> Tensor:
+        """Runs `function` of a batch [B, T, D] and its padding on the utterances of `x` [M, D]."""
+
+
+class OneWindow(NamedTuple):
+    padding: Tensor  # [1, T]
+
+    def apply(self, function: Callable[[Tensor, Tensor | None], Tensor], x: Tensor) -> Tensor:
+        return function(x[None], self.padding)[0].flatten(1)
 
 
 class Packing:

@@ -12,6 +12,7 @@ from typing import Self
 from speechkit.errors import DataError
 from speechkit.files import json_line, naming_errors, write_whole
 from speechkit.recognizer.options import Options
+from speechkit.runtime.manifest import is_bundle
 from speechkit.transcript import Word
 
 FORMAT_VERSION = 1
@@ -36,7 +37,11 @@ class Calibration:
     def named(cls, options: Options) -> Self | None:
         """The one that `options` name."""
         calibration = cls.load(options.calibration) if options.calibration else None
-        if calibration and Path(calibration.model).name != Path(options.model).name:
+        if (
+            calibration
+            and Path(calibration.model).name != Path(options.model).name
+            and not is_bundle(options.model)
+        ):
             logging.getLogger("speechkit").warning(
                 "%s was fitted for the model %r, not %r",
                 options.calibration,

@@ -21,6 +21,9 @@ from speechkit.recognizer.pipeline import Clip
 from speechkit.recognizer.reach import Reach
 from speechkit.recognizer.tunings import TUNINGS, WIDEST_CAUSAL_BEAM, Tuning
 from speechkit.recognizer.whisper.trust import DISCOUNTED
+from speechkit.runtime import scorers as bundles
+from speechkit.runtime.manifest import is_bundle
+from speechkit.runtime.package import Bundle
 from speechkit.scorers.bridge.scorer import VocabularyBridge
 from speechkit.scorers.hotwords.scorer import HotwordScorer
 from speechkit.scorers.interface import Encoded, ScorerInterface
@@ -102,8 +105,8 @@ class Fusion:
 class ScorerStore:
     """Builds the scorers of one recogniser, and keeps those that take long to build."""
 
-    def __init__(self, vocabulary: Vocabulary, backend: Backend) -> None:
-        self._vocabulary, self._backend = vocabulary, backend
+    def __init__(self, vocabulary: Vocabulary, backend: Backend, compute_units: str | None) -> None:
+        self._vocabulary, self._backend, self._compute_units = vocabulary, backend, compute_units
         self._load_lm = lru_cache(_CACHED_MODELS)(self._read_lm)
         self._prompt_lm = lru_cache(_CACHED_MODELS)(lambda prompt, *key: self._load_lm(*key).prompted(prompt))
         self._load_ctc = lru_cache(_CACHED_MODELS)(self._read_ctc)
@@ -171,9 +174,13 @@ class ScorerStore:
         return tuning._replace(beam_size=min(tuning.beam_size, WIDEST_CAUSAL_BEAM)) if lm.causal else tuning
 
     def _read_lm(self, name: str, unit: str | None, _: str) -> LanguageModel:
+        if is_bundle(name):
+            return bundles.load_lm(Bundle(name, self._compute_units), self._vocabulary)
         return load_lm(name, self._vocabulary, self._backend, unit)
 
     def _read_ctc(self, name: str, language: str | None, _: str) -> SecondCTC:
+        if is_bundle(name):
+            return bundles.load_ctc(Bundle(name, self._compute_units), self._vocabulary)
         return load_ctc(name, self._vocabulary, self._backend, language)
 
 

@@ -11,11 +11,25 @@ from speechkit.models.transducer.kda import KDAPredictor
 from speechkit.models.whisper.model import Whisper
 from speechkit.nn.backend import Backend
 from speechkit.recognizer.options import Options
+from speechkit.runtime import models as bundles
+from speechkit.runtime.manifest import is_bundle
+from speechkit.runtime.package import Bundle
 
 _PADDING_STRIDE = 4  # changes the scores no more than bf16 does; fp32 stays exact
 
 
+def choose_backend(options: Options) -> Backend:
+    return bundles.HOST if is_bundle(options.model) else Backend.choose(options.device, options.precision)
+
+
 def load_model(options: Options, backend: Backend) -> Whisper | FrameModel:
+    if is_bundle(options.model):
+        bundle = Bundle(options.model, options.compute_units)
+        fixed = {"precision": bundle.manifest.precision, "device": "cpu"}
+        others = [name for name, value in fixed.items() if getattr(options, name) != value]
+        options.refuse(["head", "predictor", "padding_stride", *others], f"bundle {options.model!r}")
+        return bundles.load_model(bundle)
+    options.refuse(["compute_units"], f"model {options.model!r}, which is not a Core ML bundle")
     predictor = KDAPredictor.load(options.predictor) if options.predictor else None
     checkpoint = open_checkpoint(options.model)
     if checkpoint.config.get("model_type") == "whisper":

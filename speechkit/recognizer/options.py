@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 
 from speechkit.errors import OptionError, did_you_mean, first_line
 from speechkit.recognizer.espnet_names import translate
+from speechkit.runtime.manifest import is_bundle, stored_options
 from speechkit.text.languages import language_code
 from speechkit.text.phrases import read_phrases
 
@@ -22,7 +23,16 @@ MAX_BEAM_SIZE = 1000
 MODEL_OPTIONS = ("model", "predictor", "ctc", "lm")
 TEXT_OPTIONS = (*MODEL_OPTIONS, "cache", "calibration", "lm_prompt", "prompt")
 """Taken as typed: neither interpolated nor split at commas."""
-LOADING_OPTIONS = ("model", "head", "predictor", "device", "precision", "padding_stride", "threads")
+LOADING_OPTIONS = (
+    "model",
+    "head",
+    "predictor",
+    "device",
+    "precision",
+    "padding_stride",
+    "threads",
+    "compute_units",
+)
 """Fixed once a model is loaded."""
 
 _LABEL_OPTIONS = ("finish", "patience", "sample_len", "min_len", "min_len_ratio", "max_len_ratio")
@@ -52,6 +62,7 @@ _CHOICES = {
     "finish": ("refill", "shrink"),
     "head": ("transducer", "ctc"),
     "long_audio": ("sequential", "batched"),
+    "compute_units": ("all", "cpu", "cpu_gpu", "cpu_ne"),
     "latency": ("normal", "low"),
     "lm_unit": ("word", "piece", "nemo"),
 }
@@ -90,6 +101,7 @@ class Options:
     precision: str = "auto"
     padding_stride: int | None = None
     threads: int | None = None
+    compute_units: str | None = None
     batch_size: int | None = None
     cache: str | None = None
     cache_gb: float = 5.0
@@ -154,9 +166,17 @@ class Options:
         return FALLBACK_TEMPERATURES if self.temperature is None else tuple(self.temperature)
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        """A checked copy with `changes`. Weights, scorers and filters merge by name."""
+        """A checked copy with `changes`. Weights, scorers and filters merge by name.
+
+        Naming a bundle as the model brings in the options that it was exported with.
+        """
+        model, base = self._parse("model", changes["model"]) if "model" in changes else None, self
+        if model and model != self.model and is_bundle(model):
+            base = replace(
+                self, **{name: self._parse(name, it) for name, it in stored_options(model).items()}
+            )
         options = replace(
-            self, **{name: self._parse(name, value) for name, value in translate(changes).items()}
+            base, **{name: base._parse(name, value) for name, value in translate(changes).items()}
         )
         for problem in options._problems():
             raise OptionError(problem)

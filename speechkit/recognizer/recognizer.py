@@ -23,7 +23,7 @@ from speechkit.recognizer.alignment import align
 from speechkit.recognizer.calibration import Calibration
 from speechkit.recognizer.frames import FramePipeline
 from speechkit.recognizer.fusion import ScorerStore
-from speechkit.recognizer.models import load_model
+from speechkit.recognizer.models import choose_backend, load_model
 from speechkit.recognizer.options import LOADING_OPTIONS, Options
 from speechkit.recognizer.pipeline import Clip, Pipeline, ProgressCallback
 from speechkit.recognizer.plugins import build_plugins
@@ -49,9 +49,11 @@ class Recognizer:
             Calibration.load(options.calibration)
         if options.threads:
             torch.set_num_threads(options.threads)
-        self.backend = Backend.choose(str(model.device) if model else options.device, options.precision)
+        self.backend = (
+            Backend.choose(str(model.device), options.precision) if model else choose_backend(options)
+        )
         self.model = model or load_model(options, self.backend)
-        self._store = ScorerStore(self.vocabulary, self.backend)
+        self._store = ScorerStore(self.vocabulary, self.backend, options.compute_units)
         self._cancelled, self._streaming = Event(), Lock()
         self.plan(self.options, bool(options.hotwords))
 

@@ -8,6 +8,7 @@ from speechkit.models.frames import FrameModel, HybridModel, TransducerModel
 from speechkit.models.seamless import TranslationModel
 from speechkit.recognizer.fusion import Fusion, Scorers, ScorerStore
 from speechkit.recognizer.options import Options
+from speechkit.runtime.transducer import DecisionJoint
 from speechkit.scorers.attention import AttentionScorer
 from speechkit.scorers.ctc_prefix import CTCPrefixScorer
 from speechkit.scorers.length import TokenPenalty
@@ -51,6 +52,8 @@ def plan_search(
     if isinstance(model, TransducerModel):
         ilm = InternalLM(model.predictor, model.joint, model.blank, len(model.durations))
         fusion = store.fuse(options, "transducer", {"decoder": 1.0}, has_hotwords, {"ilm": ilm})
+        if isinstance(model.joint, DecisionJoint):
+            refuse_decision_joint(fusion, model.name)
         return TransducerSearch(
             predictor=model.predictor,
             joint=model.joint,
@@ -65,6 +68,14 @@ def plan_search(
     return CTCSearch(
         blank=model.blank, skip_threshold=options.skip_threshold, **_shared(options, fusion)
     ), fusion
+
+
+def refuse_decision_joint(fusion: Fusion, name: str) -> None:
+    if fusion.beam_size or fusion.scorers:
+        raise OptionError(
+            f"model {name!r}: a decision joint gives its best token alone, so it cannot serve a beam, "
+            "hotwords or other scorers; export with joint=split or joint=fused"
+        )
 
 
 def _shared(options: Options, fusion: Fusion) -> dict[str, Any]:

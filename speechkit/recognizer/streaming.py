@@ -62,6 +62,7 @@ class Stream:
         self._chunk, self._lookahead, self._left = map(
             self._frames, _LATENCIES[options.latency]._replace(**given)
         )
+        self._left = min(self._left, self._model.window_sizes.whole // self._size)
         self._endpoint = options.endpoint
         nothing = torch.zeros(1, 0, 1, device=self._model.device)
         self._template = pipeline.with_language(

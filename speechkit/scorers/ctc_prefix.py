@@ -7,7 +7,7 @@ Axes: B utterances, K rows an utterance, N = B * K rows, T frames, V labels, C c
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -30,6 +30,23 @@ class CTCPrefixState(NamedTuple):
     last: Tensor  # [N, 1] the prefix's last token
 
 
+class PrefixSteps:
+    """The scorer's arithmetic. `impossible` stands for a log-probability of minus infinity."""
+
+    def __init__(self, impossible: float = -torch.inf) -> None:
+        self._impossible = impossible
+
+    def score(self, emissions: Tensor, forward: Tensor) -> Tensor:
+        """Of candidates [N, C, T], which it overwrites, following a prefix [N, T] at any frame."""
+        return _log_sum(emissions.add_(forward[:, None]))
+
+    def advance(self, token: Tensor, blank: Tensor, entering: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From [N, T] each: the state's `prefix`, `in_blank` and `in_any` after the token."""
+        in_token = F.pad(log_scan(token.T, entering.T).T, (1, 0), value=self._impossible)
+        in_blank = F.pad(log_scan(blank.T, (in_token[:, :-1] + blank).T).T, (1, 0), value=self._impossible)
+        return _log_sum(entering)[:, None], in_blank, in_blank.logaddexp(in_token)
+
+
 @dataclass(frozen=True)
 class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
     """A sentence's shares add up to minus `ctc_loss`.
@@ -40,6 +57,7 @@ class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
     head: Callable[[Tensor], Tensor]
     blank: int
     eos: int
+    steps: PrefixSteps = field(default=PrefixSteps(), kw_only=True)
     costly = True
     ragged = True
 
@@ -60,8 +78,8 @@ class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
         if candidates is None:
             candidates = torch.arange(log_probs.shape[1], device=last.device).expand(len(last), -1)
         parts = candidates.split(max(1, _MOST_VALUES // in_any.numel()), dim=1)
-        sums = [_log_sum(_emissions(log_probs, firsts + part).add_(in_any[:, None, :-1])) for part in parts]
-        doubled = _log_sum(_emissions(log_probs, firsts + last).add_(in_blank[:, None, :-1]))
+        sums = [self.steps.score(_emissions(log_probs, firsts + part), in_any[:, :-1]) for part in parts]
+        doubled = self.steps.score(_emissions(log_probs, firsts + last), in_blank[:, :-1])
         scores = torch.where(candidates == last, doubled, torch.cat(sums, dim=1))
         scores.masked_fill_(candidates == self.blank, -torch.inf)
         scores = torch.where(candidates == self.eos, in_any[:, -1:], scores)
@@ -85,9 +103,8 @@ class CTCPrefixScorer(ScorerInterface[CTCPrefixState]):
         token, blank = _emissions(log_probs, firsts + F.pad(tokens, (0, 1), value=self.blank)).unbind(1)
         # A double needs a blank between.
         entering = torch.where(tokens == last, in_blank, in_any)[:, :-1] + token
-        in_token = F.pad(log_scan(token.T, entering.T).T, (1, 0), value=-torch.inf)
-        in_blank = F.pad(log_scan(blank.T, (in_token[:, :-1] + blank).T).T, (1, 0), value=-torch.inf)
-        return _log_sum(entering)[:, None], firsts, in_blank, in_blank.logaddexp(in_token), tokens
+        prefix, in_blank, in_any = self.steps.advance(token, blank, entering)
+        return prefix, firsts, in_blank, in_any, tokens
 
 
 def log_scan(gains: Tensor, inflows: Tensor) -> Tensor:
@@ -96,16 +113,16 @@ def log_scan(gains: Tensor, inflows: Tensor) -> Tensor:
     Nothing is subtracted, so fp32 is enough.
     """
     totals, span = inflows.clone(memory_format=torch.contiguous_format), 1
-    if len(gains) > 1 and gains.numel() > _FEW_VALUES and gains.is_cpu:
+    if len(gains) > 1 and gains.numel() > _FEW_VALUES and gains.is_cpu and not torch.compiler.is_exporting():
         # Less work in more steps: solve for every other entry, and then fill in the rest.
         odd, even, gains = totals[1::2], totals[2::2], gains.contiguous()
         odd[:] = log_scan(gains[1::2] + gains[:-1:2], odd.logaddexp(totals[:-1:2] + gains[1::2]))
         torch.logaddexp(even, totals[1:-1:2] + gains[2::2], out=even)
         return totals
-    gains = gains.clone(memory_format=torch.contiguous_format)
+    gains = gains.contiguous()
     while span < len(gains):  # each step doubles the stretch that an entry accounts for
-        torch.logaddexp(later := totals[span:], totals[:-span] + gains[span:], out=later)
-        gains[span:] = gains[span:] + gains[:-span]
+        totals = torch.cat([totals[:span], totals[span:].logaddexp(totals[:-span] + gains[span:])])
+        gains = torch.cat([gains[:span], gains[span:] + gains[:-span]])
         span *= 2
     return totals
 

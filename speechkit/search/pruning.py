@@ -14,6 +14,8 @@ def best_columns(scores: Tensor, count: int) -> Tensor:
     Ties go to the lower column on every device, and NaN counts as highest so that it cannot hide.
     """
     rows, width = scores.shape
+    if torch.compiler.is_exporting():  # Core ML cannot read a float's bits
+        return scores.topk(min(count, width), dim=1).indices
     if width <= 4 * count * _BLOCK:
         return _top(scores, count)
     # The best lie in the blocks with the best maxima, and finding maxima is far cheaper than top-k.

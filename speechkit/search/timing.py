@@ -4,7 +4,7 @@ Axes: B utterances, L tokens, Q tokens with their prompt, T frames, H heads, D f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -17,15 +17,6 @@ _ONSET = 0.22
 
 Heads = Sequence[tuple[int, int]]
 """Each is a layer and a head in it."""
-
-
-@dataclass(frozen=True)
-class _Watched(EncoderMemory):
-    queries: dict[int, Tensor] = field(default_factory=dict)  # [B, H, Q, D] by layer
-
-    def attend(self, layer: int, queries: Tensor) -> Tensor:
-        self.queries[layer] = queries
-        return super().attend(layer, queries)
 
 
 def rising_path(gains: Tensor) -> list[int]:
@@ -67,13 +58,13 @@ def force_attention(
     """
     layers, _, _, count = memory.keys_values.shape[:4]
     heads = heads or [(layer, head) for layer in range(layers // 2, layers) for head in range(count)]
-    watched = _Watched(memory.keys_values, memory.bias, memory.kept)
+    asked: dict[int, Tensor] = {}
     sequences = [[*prompt, *text] for prompt, text in zip(prompts, texts, strict=True)]
-    features, _ = read_prompts(decoder, watched, sequences)
+    features, _ = read_prompts(decoder, replace(memory, queries=asked), sequences)
     found = []
     for row, (stored, text, length) in enumerate(zip(memory.utterances, texts, frames, strict=True)):
         own = slice(-len(text) - 1, None)
-        queries = torch.stack([watched.queries[layer][row, head, own] for layer, head in heads])
+        queries = torch.stack([asked[layer][row, head, own] for layer, head in heads])
         keys = torch.stack([memory.keys_values[layer, 0, stored, head, :length] for layer, head in heads])
         found.append((features[row, own], (queries.float() @ keys.float().mT).softmax(2)))
     return found

@@ -20,6 +20,7 @@ _BLOCK_BYTES = 2**20
 _LONGEST_PREAMBLE = 2**16
 _MAX_ORDER = 32
 _HEADING = re.compile(rb"^[ \t]*\\(?:(\d+)-grams:|(end)\\)[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
+_SUFFIXES = (".arpa", ".gz", ".lm", ".bin", ".binary")
 _MARKS = (b"<s>", b"</s>", b"<unk>")
 
 
@@ -31,6 +32,14 @@ class _Entries(NamedTuple):
 
 class _Malformed(Exception):
     pass
+
+
+def is_arpa(name: str) -> bool:
+    """Whether it names an n-gram's file, and not some other kind of language model."""
+    path = Path(name).expanduser()
+    return path.suffix != ".pth" and (
+        path.is_file() or (path.suffix.lower() in _SUFFIXES and not path.is_dir())
+    )
 
 
 def read_arpa(path: Path) -> NGramTable:

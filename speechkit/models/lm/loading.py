@@ -11,9 +11,10 @@ from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.espnet.files import EspnetCheckpoint
 from speechkit.models.espnet.model import load_espnet_lm
 from speechkit.models.languages import known_languages
-from speechkit.models.lm.arpa import read_arpa
+from speechkit.models.lm.arpa import is_arpa, read_arpa
 from speechkit.models.lm.causal import TransformersLM
-from speechkit.models.lm.rnn import MODEL_TYPE, load_rnnlm
+from speechkit.models.lm.rnn import MODEL_TYPE, StoredRNNLM, load_rnnlm
+from speechkit.models.lm.table_file import read_table
 from speechkit.nn.backend import Backend
 from speechkit.scorers.bridge.scorer import VocabularyBridge
 from speechkit.scorers.interface import ScorerInterface
@@ -24,7 +25,6 @@ from speechkit.text.pieces import WORD_START, PieceVocabulary
 from speechkit.text.vocabulary import Vocabulary, in_pieces
 
 _NEMO_OFFSET = 100  # NeMo writes token i as the character with code i + 100
-_ARPA_SUFFIXES = (".arpa", ".gz", ".lm", ".bin", ".binary")
 _COMMON_WORDS = 20
 _ENGLISH_WORDS = {b"the", b"and", b"of", b"to"}
 
@@ -57,9 +57,9 @@ def load_lm(
     """An ARPA file, an RNNLM of ours or ESPnet's, or a causal LM. `unit` is the option `lm_unit`."""
     name = os.fspath(name)
     backend, path = backend or Backend.choose(), Path(name).expanduser()
-    is_arpa = path.is_file() or (path.suffix.lower() in _ARPA_SUFFIXES and not path.is_dir())
-    if is_arpa and path.suffix != ".pth":
-        return _ngram_scorers(name, read_arpa(path).to(backend.device), vocabulary, unit)
+    if is_arpa(name):
+        table = read_table(path) if path.suffix == ".safetensors" else read_arpa(path)
+        return _ngram_scorers(name, table.to(backend.device), vocabulary, unit)
     espnet = EspnetCheckpoint.find(name, "lm")
     checkpoint = espnet or Checkpoint(name)
     if not espnet and checkpoint.config.get("model_type") != MODEL_TYPE:
@@ -67,6 +67,10 @@ def load_lm(
         bridge = VocabularyBridge(causal.scorer(), causal.vocabulary, vocabulary, lazy=True)
         return LanguageModel(bridge, None, known_languages(checkpoint, causal.vocabulary), causal)
     stored = load_espnet_lm(espnet, backend) if espnet else load_rnnlm(name, backend)
+    return recurrent_scorers(stored, checkpoint, vocabulary)
+
+
+def recurrent_scorers(stored: StoredRNNLM, checkpoint: Checkpoint, vocabulary: Vocabulary) -> LanguageModel:
     if tuple(stored.vocabulary.spellings) == tuple(vocabulary.spellings):
         return LanguageModel(stored.scorer)
     bridge = VocabularyBridge(stored.scorer, stored.vocabulary, vocabulary)

@@ -12,7 +12,7 @@ from speechkit.models.weights import Weights
 from speechkit.nn.backend import Backend
 from speechkit.nn.layers import in_few_shapes
 from speechkit.nn.recurrent import CELLS
-from speechkit.scorers.rnnlm import RNNLMScorer
+from speechkit.scorers.rnnlm import RecurrentLM, RNNLMScorer
 from speechkit.text.pieces import PieceVocabulary
 
 FORMAT_VERSION = 1
@@ -48,15 +48,18 @@ class StoredRNNLM:
     vocabulary: PieceVocabulary
 
 
-def load_rnnlm(name: str, backend: Backend | None = None) -> StoredRNNLM:
-    """From a folder that `speechkit train-lm` wrote, or a hub repository that holds one."""
+def load_rnnlm(name: str, backend: Backend | None = None, network: RecurrentLM | None = None) -> StoredRNNLM:
+    """From a folder that `speechkit train-lm` wrote, or a hub repository that holds one.
+
+    `network` stands in for its own.
+    """
     checkpoint = Checkpoint(name)
     settings = checkpoint.stored_settings(MODEL_TYPE, FORMAT_VERSION, "a language model")
     try:
         spellings = [
             piece.encode(errors="surrogateescape") for piece in checkpoint.json("vocabulary.json")["pieces"]
         ]
-        network = RNNLM(
+        network = network or RNNLM(
             Weights(checkpoint, backend or Backend.choose()), settings["cell"], settings["layers"]
         )
         end = settings["end"]

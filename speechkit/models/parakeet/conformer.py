@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from speechkit.models.weights import Weights
-from speechkit.nn.packing import Packing
+from speechkit.nn.packing import Layout
 from speechkit.nn.positions import sinusoids
 
 _BATCH_NORM_EPSILON = 1e-5
 _FEWEST_POSITIONS = 256
+_HIDDEN = -1e4  # and not -inf, which Core ML mishandles in fp16
 
 
 class ConformerBlock:
@@ -23,7 +24,7 @@ class ConformerBlock:
         self.second = FeedForward(weights / "norm_feed_forward2", weights / "feed_forward2")
         self.norm = (weights / "norm_out").layer_norm()
 
-    def __call__(self, x: Tensor, packing: Packing) -> Tensor:
+    def __call__(self, x: Tensor, packing: Layout) -> Tensor:
         """[M, D] -> [M, D], overwriting `x`."""
         x += self.first(x)
         x += self.attention(x, packing)
@@ -61,7 +62,7 @@ class RelativeAttention:
         self._position_query = backend.place((position - content)[:, None] * scale)  # [H, 1, K]
         self._cached = self._project_positions(1)
 
-    def __call__(self, x: Tensor, packing: Packing) -> Tensor:
+    def __call__(self, x: Tensor, packing: Layout) -> Tensor:
         return self.out(packing.apply(self._attend, self.project(self.norm(x))))
 
     def _attend(self, projected: Tensor, padding: Tensor | None) -> Tensor:
@@ -73,13 +74,12 @@ class RelativeAttention:
         positions, position_bias = self._positions(frames)
         by_distance = (queries @ positions.mT).add_(position_bias)  # [B, H, T, 2 * T - 1]
         # Query i meets key j in column T - 1 - i + j.
-        strides = by_distance.stride()
-        shifted = by_distance.as_strided(
-            (batch, self.heads, frames, frames), (*strides[:2], strides[2] - 1, 1), frames - 1
-        )
+        width = max(2 * frames - 2, 1)
+        skewed = by_distance.flatten(2)[:, :, frames - 1 : frames - 1 + frames * width]
+        shifted = skewed.unflatten(2, (frames, width))[..., :frames]
         scores = (queries @ keys.mT).add_(shifted)
         if padding is not None:
-            scores.masked_fill_(padding[:, None, None], -torch.inf)
+            scores.masked_fill_(padding[:, None, None], _HIDDEN)
         attended: Tensor = scores.softmax(3) @ values
         return attended.transpose(1, 2)
 
@@ -112,8 +112,8 @@ class Convolution:
         self.bias = weights.backend.place((bias - batch_norm["running_mean"]) * gain + batch_norm["bias"])
         self.out = (weights / "pointwise_conv2").linear()
 
-    def __call__(self, x: Tensor, packing: Packing) -> Tensor:
-        return self.out(F.silu(packing.apply(self._convolve, F.glu(self.widen(self.norm(x)))), inplace=True))
+    def __call__(self, x: Tensor, packing: Layout) -> Tensor:
+        return self.out(F.silu(packing.apply(self._convolve, F.glu(self.widen(self.norm(x))))))
 
     def _convolve(self, x: Tensor, padding: Tensor | None) -> Tensor:
         x = x if padding is None else x.masked_fill(padding[:, :, None], 0)

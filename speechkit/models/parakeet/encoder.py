@@ -20,7 +20,7 @@ from speechkit.models.parakeet.conformer import ConformerBlock
 from speechkit.models.weights import Weights
 from speechkit.nn.lanes import lane_count, map_in_lanes
 from speechkit.nn.layers import Layer
-from speechkit.nn.packing import Packing
+from speechkit.nn.packing import Layout, OneWindow, Packing
 
 _CPU_FRAMES = 640  # enough to keep the matrix products efficient, and their activations in the cache
 _FEWEST_LANE_FRAMES = 128  # each lane reads all the weights, which fewer frames do not repay
@@ -57,11 +57,19 @@ class FastConformer:
             check_cancelled()
             inputs.append(self.subsampling(self.features(waveform)))
         packing = Packing([len(frames) for frames in inputs], inputs[0].device)
-        x = self.subsampling.projection(packing.pack(inputs))
+        return packing.unpack(self._conform(packing.pack(inputs), packing))
+
+    def encode_window(self, features: Tensor, lengths: Sequence[Tensor]) -> Tensor:
+        """Padded `features` [T, F] -> [T / factor, D]. `lengths` count real frames after each halving."""
+        x = self.subsampling(features, lengths)
+        return self._conform(x, OneWindow(_padding(x, lengths[-1])[None]))
+
+    def _conform(self, x: Tensor, layout: Layout) -> Tensor:
+        x = self.subsampling.projection(x)
         for block in self.blocks:
             check_cancelled()
-            x = block(x, packing)
-        return packing.unpack(self.head(x))
+            x = block(x, layout)
+        return self.head(x)
 
     def _share_out(self, waveforms: Sequence[Tensor]) -> list[list[int]]:
         """The utterances in parts of about equal length, as many for each lane."""
@@ -94,11 +102,21 @@ class Subsampling:
         weight = weight.unflatten(1, (len(self.later[0][0]), -1)).mT.flatten(1)
         self.projection = floating.backend.linear(weight * scale, bias * scale)
 
-    def __call__(self, features: Tensor) -> Tensor:
+    def __call__(self, features: Tensor, lengths: Sequence[Tensor] = ()) -> Tensor:
         """One utterance's [T, F] -> [T / factor, F / factor * C], for `projection`."""
-        patches = F.pad(features.to(self.dtype), (1, 1, 1, 1)).unfold(0, 3, 2).unfold(1, 3, 2)
-        x = self.first(patches.flatten(2))  # [T / 2, F / 2, C]
-        for taps, bias, mix in self.later:
+        padded, (frames, bands) = F.pad(features.to(self.dtype), (1, 1, 1, 1)), features.shape
+        patches = [
+            padded[row : row + frames : 2, column : column + bands : 2]
+            for row in range(3)
+            for column in range(3)
+        ]
+        x = self.first(torch.stack(patches, dim=2))  # [T / 2, F / 2, C]
+        for stage, (taps, bias, mix) in enumerate(self.later):
+            x = x.masked_fill(_padding(x, lengths[stage])[:, None, None], 0) if lengths else x
             image = F.conv2d(x[None].permute(0, 3, 1, 2), taps, bias, stride=2, padding=1, groups=len(taps))
             x = mix(image[0].permute(1, 2, 0))
         return x.flatten(1)
+
+
+def _padding(x: Tensor, length: Tensor) -> Tensor:
+    return torch.arange(len(x), dtype=torch.int32) >= length

@@ -119,7 +119,12 @@ class KDAPredictor(nn.Module):
         self, tokens: Tensor, state: PredictorState, rule: DeltaRule = delta_rule
     ) -> tuple[Tensor, PredictorState]:
         """The output [N, L, joint features] after each of `tokens` [N, L], and the state after the last."""
-        x = self.embedding(tokens)
+        return self.follow(self.embedding(tokens), state, rule)
+
+    def follow(
+        self, x: Tensor, state: PredictorState, rule: DeltaRule = delta_rule
+    ) -> tuple[Tensor, PredictorState]:
+        """The same, from the tokens' embeddings [N, L, D]."""
         states = []
         for block, memory, conv in zip(self.blocks, *state, strict=True):
             x, *after = block(x, memory, conv, rule)

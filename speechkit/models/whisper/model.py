@@ -18,6 +18,7 @@ from speechkit.models.weights import Weights
 from speechkit.models.whisper.network import WhisperDecoder, WhisperEncoder
 from speechkit.models.whisper.padding import ThinnedEncoded, thin_frames
 from speechkit.nn.backend import Backend
+from speechkit.scorers.attention import AttentionDecoder
 from speechkit.scorers.interface import Encoded
 from speechkit.text.languages import language_code
 from speechkit.text.whisper import TIMESTAMPS, WhisperVocabulary
@@ -35,6 +36,7 @@ class Whisper:
         self.padding_stride = padding_stride
         self.identity: str | None = identity(checkpoint, backend, padding_stride)
         config = checkpoint.config
+        self._cached_a_frame = 2 * int(config.get("decoder_layers", 0)) * int(config.get("d_model", 0))
         if config.get("activation_function", "gelu") != "gelu" or config.get("scale_embedding"):
             raise checkpoint.error(
                 "only Whisper's own activation (gelu) and unscaled embeddings are supported"
@@ -61,7 +63,7 @@ class Whisper:
         config = weights.checkpoint.config
         embedding = weights["model.decoder.embed_tokens.weight"]
         tied = "proj_out.weight" not in weights.checkpoint
-        self.decoder = WhisperDecoder(
+        decoder = WhisperDecoder(
             weights / "model.decoder",
             layers=config["decoder_layers"],
             heads=config["decoder_attention_heads"],
@@ -74,16 +76,20 @@ class Whisper:
             weights / "model.encoder", config["encoder_layers"], config["encoder_attention_heads"]
         )
         self._mel_filters = mel_filters(config["num_mel_bins"]).to(self.backend.device)
-        self.context = len(self.decoder.positions)
+        self.decoder: AttentionDecoder = decoder
+        self.context = len(decoder.positions)
         """The most tokens that the decoder holds, prompt included."""
         self.window = len(self.encoder.positions) * _SAMPLES_A_FRAME
         """The most samples that the encoder hears at once."""
 
     def window_bytes(self, hypotheses: int) -> int:
         """About how much memory one window takes while that many hypotheses of it are decoded."""
-        frames, size = self.encoder.positions.shape
-        keys_and_values = 2 * len(self.decoder.blocks) * (frames + self.context) * size
+        keys_and_values = self._cached_a_frame * (self.window // _SAMPLES_A_FRAME + self.context)
         return keys_and_values * self.backend.dtype.itemsize + 4 * hypotheses * self.vocabulary.size * 4
+
+    def features(self, waveform: Tensor) -> Tensor:
+        """[2 * frames, mel bands] of a whole window."""
+        return whisper_features(waveform, self._mel_filters, self.window // HOP)
 
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
         """Encodes 16 kHz `waveforms`, each of at most one window."""
@@ -97,9 +103,7 @@ class Whisper:
                 f"the encoder takes at most {self.window} samples; `transcribe` takes any length"
             )
         device = self.backend.device
-        features = torch.stack(
-            [whisper_features(w.to(device), self._mel_filters, self.window // HOP) for w in waveforms]
-        )
+        features = torch.stack([self.features(waveform.to(device)) for waveform in waveforms])
         parts: list[Part] = []
         for some in cache_sized_parts(features):
             if self.padding_stride == 1:

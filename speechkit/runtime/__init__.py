@@ -1,0 +1,1 @@
+"""Decoding from Core ML bundles."""

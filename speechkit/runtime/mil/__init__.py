@@ -1,0 +1,1 @@
+"""Running a saved ML program where there is no Core ML."""
