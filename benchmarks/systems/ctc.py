@@ -23,7 +23,7 @@ def speechkit_ctc_system(lm, setting, mode):
     from torch.nn.utils.rnn import pad_sequence
 
     import speechkit
-    from speechkit.recognizer.fusion import TUNINGS
+    from speechkit.recognizer.tunings import TUNINGS
     from speechkit.scorers.length import LengthBonus
 
     @cache
@@ -31,7 +31,7 @@ def speechkit_ctc_system(lm, setting, mode):
         vocabulary = speechkit.PieceVocabulary(saved(path)[0])
         model = speechkit.load_lm(lm, vocabulary)
         scorers = {"lm": model.scorer, "unknown": model.unknown_words, "length": LengthBonus()}
-        weights, size = TUNINGS["characters"].word_lm, int(mode.split()[-1])
+        weights, size = TUNINGS["characters"].words, int(mode.split()[-1])
         return vocabulary, speechkit.CTCSearch(
             blank=0, beam_size=size, nbest=1, scorers=scorers, weights=weights
         )

@@ -86,9 +86,14 @@ def check_bundle(
     windows = [front.inputs["audio_signal"].shape[-1] / SAMPLE_RATE for front in fronts]
     forms = {"DecoderJoint": "fused", "JointDecision": "decision"}
     joint = next((form for package, form in forms.items() if package in manifest.packages), "split")
-    return compare(
-        source, plan_bundle(source, manifest.precision, joint, windows), opened.folder, audio, compute_units
-    )
+    plans = plan_bundle(source, manifest.precision, joint, windows)
+    for inner, plan in plans.items():
+        for part in plan.parts:
+            saved = Manifest.load(opened.folder / inner).packages.get(part.package, {}).get(part.function)
+            shapes = {name: list(it.shape) for name, it in (part.inputs | part.run()).items()}
+            if not saved or shapes != {name: it.shape for name, it in (saved.inputs | saved.outputs).items()}:
+                raise opened.error(f"its {part.package} was not made of the model {plan.manifest.source!r}")
+    return compare(source, plans, opened.folder, audio, compute_units)
 
 
 def compare(
@@ -103,6 +108,10 @@ def compare(
         samples = read_audio(audio or _SAMPLE)
     except AudioError as error:
         raise AudioError(f"{audio}: {error}") from error
+    # A longer recording would be cut at other places than in PyTorch.
+    samples = samples[
+        : max(it.inputs["audio_signal"].shape[1] for it in plans["."].parts if it.package == "Preprocessor")
+    ]
     calls: dict[tuple[Path, str], tuple[Tensors, Tensors]] = {}
     seconds: dict[tuple[Path, str], list[float]] = defaultdict(list)
 

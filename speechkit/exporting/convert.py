@@ -60,7 +60,11 @@ def _convert(part: Part, precision: str, path: Path) -> None:
     tools = coremltools()
     part.run()  # fills the model's caches, which tracing would fill with stand-ins
     with torch.no_grad():
-        program = torch.export.export(_Traced(part), tuple(it.clone(memory_format=torch.contiguous_format) for it in part.inputs.values()), strict=False)
+        program = torch.export.export(
+            _Traced(part),
+            tuple(it.clone(memory_format=torch.contiguous_format) for it in part.inputs.values()),
+            strict=False,
+        )
     for node in program.graph.nodes if precision != "fp32" else ():  # such masks would make NaN in fp16
         node.args = tuple(HIDDEN if isinstance(it, float) and it < -65504 else it for it in node.args)
     program.graph_module.recompile()
@@ -109,4 +113,7 @@ def _decompositions() -> dict[Any, Any]:
         aten.rms_norm.default: rms_norm,
         aten.__and__.Tensor: torch.logical_and,
         aten.__or__.Tensor: torch.logical_or,
-        aten.logaddexp.default: log_add, aten.addcmul.default: add_product, aten.lerp.Tensor: between}
+        aten.logaddexp.default: log_add,
+        aten.addcmul.default: add_product,
+        aten.lerp.Tensor: between,
+    }

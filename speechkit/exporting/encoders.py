@@ -43,7 +43,9 @@ def encoder_parts(model: Whisper | FrameModel, windows: Sequence[float]) -> list
 
     def encode(features: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         output, frames = encoder(features, length)
-        return output.T.masked_fill(torch.arange(len(output), dtype=torch.int32) >= frames, 0)[None], frames.clamp(min=1)
+        return output.T.masked_fill(torch.arange(len(output), dtype=torch.int32) >= frames, 0)[
+            None
+        ], frames.clamp(min=1)
 
     parts = []
     for window in windows:

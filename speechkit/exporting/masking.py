@@ -47,9 +47,7 @@ class Lengths(dict[int, Tensor]):
         return inputs[0] - self.mean(inputs[0], 1)
 
     def before_attention(self, _: nn.Module, inputs: tuple[Tensor], options: dict[str, Any]) -> Any:
-        return inputs, options | {
-            "frame_bias": (1 - self.mask(inputs[0].shape[1]).float()[None]) * _HIDDEN
-        }
+        return inputs, options | {"frame_bias": (1 - self.mask(inputs[0].shape[1]).float()[None]) * _HIDDEN}
 
 
 @contextmanager

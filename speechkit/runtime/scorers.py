@@ -24,7 +24,7 @@ IMPOSSIBLE = -1e30
 """Stands for a log-probability of minus infinity."""
 SCORE_PORTS = (("emissions", "forward"), ("scores",))
 ADVANCE_PORTS = (("token", "blank", "entering"), ("prefix", "in_blank", "in_any"))
-LM_PORTS = (("tokens", "state"), ("logits", "next_state"))
+LM_PORTS = (("tokens", "hidden"), ("logits", "next_hidden"))
 
 
 def load_ctc(bundle: Bundle, vocabulary: Vocabulary) -> SecondCTC:
@@ -55,10 +55,10 @@ class _RecurrentLM:
         self._function = function
 
     def init_state(self, rows: int) -> Tensor:
-        return torch.zeros(rows, *self._function.inputs["state"].shape[1:])
+        return torch.zeros(rows, *self._function.inputs["hidden"].shape[1:])
 
     def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        logits, state = _by_rows(self._function, LM_PORTS[1], tokens=tokens, state=state)
+        logits, state = _by_rows(self._function, LM_PORTS[1], tokens=tokens, hidden=state)
         return logits, state
 
 

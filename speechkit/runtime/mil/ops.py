@@ -21,6 +21,9 @@ def _conv(
     groups: Tensor,
     bias: Tensor | None = None,
 ) -> Tensor:
+    if pad_type == "same" and (strides == 1).all():
+        reach = (torch.tensor(weight.shape[2:]) - 1) * dilations
+        pad_type, pad = "custom", torch.stack([reach // 2, reach - reach // 2], dim=1)
     if pad_type not in ("valid", "custom"):
         raise NotImplementedError(f"pad_type={pad_type}")
     x = _pad(x, pad) if pad_type == "custom" else x
@@ -161,6 +164,7 @@ OPS: dict[str, Callable[..., Any]] = {
         (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
     ),
     "pad": _pad,
+    "range_1d": lambda start, end, step: torch.arange(start, end, step),
     "reduce_argmax": lambda x, axis, keep_dims=False, output_dtype=None: x.argmax(int(axis), bool(keep_dims)),
     "reshape": lambda x, shape: x.reshape(shape.tolist()),
     "rsqrt": lambda x, epsilon: (x + epsilon).rsqrt(),
