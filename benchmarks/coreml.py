@@ -34,9 +34,7 @@ def main() -> None:
     expected = speechkit.load(manifest.source, precision="fp32", **source).transcribe(clips)
     equal = sum(one.tokens == other.tokens for one, other in zip(found, expected, strict=True))
     rates = (wer(references, [it.text for it in results]) for results in (found, expected))
-    print(
-        f"{Path(arguments.bundle).name} {manifest.precision} {options}: tokens equal on {equal} of {len(clips)}"
-    )
+    print(f"{Path(arguments.bundle).name} {manifest.precision}: tokens equal on {equal} of {len(clips)}")
     print("WER {:.2f}, and {:.2f} in PyTorch".format(*rates), flush=True)
 
 

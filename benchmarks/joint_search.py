@@ -23,6 +23,7 @@ from espnet2.lm.seq_rnn_lm import SequentialRNNLM
 import speechkit
 from speechkit.models.espnet.files import EspnetCheckpoint
 from speechkit.models.espnet.model import load_hybrid
+from speechkit.models.replayed import with_graphs
 from speechkit.nn.backend import Backend
 from speechkit.scorers.attention import AttentionScorer
 
@@ -41,9 +42,10 @@ def save(folder: Path, config: dict, **networks: torch.nn.Module) -> str:
     return str(folder)
 
 
-def our_search(asr: str, lm: str, precision: str) -> speechkit.BeamSearch:
-    backend = Backend.choose("cpu", precision)
+def our_search(asr: str, lm: str, precision: str, device: str) -> speechkit.BeamSearch:
+    backend = Backend.choose(device, precision)
     model = load_hybrid(EspnetCheckpoint.find(asr, "asr"), backend, encoder=object())
+    model = with_graphs(model) if backend.has_graphs else model
     scorers = {
         "decoder": AttentionScorer(model.decoder),
         "ctc": speechkit.CTCPrefixScorer(model.ctc_head, 0, END),
@@ -60,6 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--utterances", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     decoder, ctc, lm = (
@@ -67,7 +70,9 @@ def main() -> None:
         CTC(TOKENS, SIZE),
         SequentialRNNLM(TOKENS, **LM),
     )
-    outputs = torch.randn(arguments.utterances, FRAMES, SIZE)
+    outputs = torch.randn(arguments.utterances, FRAMES, SIZE).to(arguments.device)
+    for network in (decoder, ctc, lm):
+        network.to(arguments.device)
     scorers = {"decoder": decoder.eval(), "ctc": CTCPrefixScorer(ctc, END), "lm": lm.eval()}
     theirs = BatchBeamSearch(scorers, WEIGHTS, BEAM, TOKENS, END, END, pre_beam_score_key="full")
     systems = {"ESPnet | fp32 | 1": lambda: [theirs(x, -LENGTH)[0].yseq[1:-1].tolist() for x in outputs]}
@@ -83,9 +88,12 @@ def main() -> None:
             save(Path(scratch, "lm"), {"lm": "seq_rnn", "lm_conf": LM}, lm=lm),
         )
         for precision in ("fp32", "auto"):
-            search = our_search(*folders, precision)
+            search = our_search(*folders, precision, arguments.device)
             for size in (1, len(outputs)):
-                batches = [speechkit.Encoded(x, torch.full([len(x)], FRAMES)) for x in outputs.split(size)]
+                batches = [
+                    speechkit.Encoded(x, torch.full([len(x)], FRAMES, device=x.device))
+                    for x in outputs.split(size)
+                ]
                 systems[f"speechkit | {precision} | {size}"] = lambda search=search, batches=batches: [
                     nbest[0].tokens for batch in batches for nbest in search(batch)
                 ]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from speechkit.cancellation import cancel_on as cancel_on
+    from speechkit.display.tables import to_pandas as to_pandas
     from speechkit.errors import BatchError as BatchError
     from speechkit.errors import Cancelled as Cancelled
     from speechkit.errors import SpeechkitError as SpeechkitError
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from speechkit.search.ctc import CTCSearch as CTCSearch
     from speechkit.search.rescoring import rescore as rescore
     from speechkit.search.sampling import Sampler as Sampler
+    from speechkit.search.tracing import trace_beams as trace_beams
     from speechkit.search.transducer import TransducerSearch as TransducerSearch
     from speechkit.text.pieces import PieceVocabulary as PieceVocabulary
     from speechkit.text.subtitles import as_ctm as as_ctm
@@ -99,6 +101,8 @@ _HOMES = {
     "rescore": "search.rescoring",
     "score": "experiments.scoring.metrics",
     "sweep": "experiments.sweeps",
+    "to_pandas": "display.tables",
+    "trace_beams": "search.tracing",
     "train_lm": "experiments.lm_training",
     "tune": "experiments.tuning",
 }
@@ -106,6 +110,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "display":
+        return import_module("speechkit.display")
     if name not in _HOMES:
         raise AttributeError(f"module 'speechkit' has no attribute {name!r}")
     return getattr(import_module(f"speechkit.{_HOMES[name]}"), name)

@@ -1,6 +1,10 @@
 """What searches and recognisers return."""
 
+import os
+import weakref
 from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar
 
 Seconds = float
 
@@ -60,9 +64,29 @@ class Segment:
     """Its window repeated itself at every temperature, so the text is suspect."""
 
 
+class Source:
+    """Where a transcript's audio is, for a notebook's player. It keeps no array alive."""
+
+    def __init__(self, audio: Any, sample_rate: int) -> None:
+        is_path = isinstance(audio, str | os.PathLike)
+        self._path = os.path.abspath(os.path.expanduser(audio)) if is_path else None  # noqa: PTH100, PTH111
+        self._array = weakref.ref(audio) if hasattr(audio, "dtype") else None
+        self.sample_rate = sample_rate
+
+    @property
+    def audio(self) -> Any:
+        """None once an array has gone, and for a pipe."""
+        return self._array() if self._array else self._path if os.path.isfile(self._path or "") else None  # noqa: PTH113
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (self._path, self.sample_rate)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Transcript:
     """The result for one recording."""
+
+    source: ClassVar[Source | None] = None  # not a field, so that `asdict` gives plain data
 
     nbest: list[Hypothesis]
     """Best first, and never empty. Audio decoded in several windows has one entry."""
@@ -92,6 +116,16 @@ class Transcript:
 
     def __str__(self) -> str:
         return self.text
+
+    def to_pandas(self) -> Any:
+        """The n-best list, a row a hypothesis."""
+        return import_module("speechkit.display").to_pandas(self)
+
+    def _repr_html_(self) -> str:
+        return str(import_module("speechkit.display.transcripts").as_html(self))
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(f"Transcript({self.text!r})")
 
 
 @dataclass(frozen=True, kw_only=True)

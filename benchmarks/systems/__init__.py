@@ -25,12 +25,15 @@ def speechkit_system(model, precision, mode):
     import speechkit
 
     settings = {"padding_stride": 1} if precision == "padding_stride=1" else {"precision": precision}
-    asr = speechkit.load(model, language="en", without_timestamps=True, temperature=0, **settings)
+    asr = speechkit.load(model, language="en", **settings)
 
-    def transcribe(paths, beam):
-        beam = beam if beam > 1 else None
+    def transcribe(paths, beam, options=None):
+        """Without `options`, it does the peers' task: no times and no fallback."""
+        if options is None:
+            options = {"without_timestamps": True, "temperature": 0, "word_times": False}
+        options = options | {"beam_size": beam if beam > 1 else None}
         if mode == "one by one":
-            return [asr.transcribe(path, beam_size=beam).text for path in paths]
-        return [transcript.text for transcript in asr.transcribe(paths, beam_size=beam)]
+            return [asr.transcribe(path, **options).text for path in paths]
+        return [transcript.text for transcript in asr.transcribe(paths, **options)]
 
     return transcribe

@@ -13,6 +13,7 @@ import transformers
 from benchmarks.systems import CORES, in_threads, read
 
 BATCH_SIZE = 8
+LONGEST, PIECE = 40 * 16000, 20 * 16000
 
 
 def transformers_system(model, precision, mode):
@@ -24,7 +25,12 @@ def transformers_system(model, precision, mode):
 
     @torch.inference_mode()
     def batch(clips):
+        if len(clips[0]) > LONGEST:  # in plain pieces, which is its fastest way through long audio
+            pieces = [clips[0][start : start + PIECE] for start in range(0, len(clips[0]) - 1600, PIECE)]
+            return [" ".join(batch([piece])[0] for piece in pieces)]
         inputs = processor(clips, sampling_rate=16000, return_tensors="pt").to(dtype)
+        if "Whisper" in architecture:
+            return processor.batch_decode(network.generate(**inputs, language="en"), skip_special_tokens=True)
         if "Parakeet" not in architecture:
             return processor.batch_decode(network(**inputs).logits.argmax(2))
         if not hasattr(local, "network"):  # `generate` keeps its state on the model

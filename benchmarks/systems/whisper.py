@@ -23,7 +23,9 @@ def openvino_system(model, precision, mode):
 
     def one(path, beam):
         pipeline = idle.get()
-        result = pipeline.generate(read(path), language="<|en|>", task="transcribe", num_beams=beam)
+        samples = read(path)
+        options = {"language": "<|en|>", "task": "transcribe", "return_timestamps": len(samples) > 480_000}
+        result = pipeline.generate(samples, num_beams=beam, **options)
         idle.put(pipeline)
         return result.texts[0]
 
@@ -40,9 +42,9 @@ def faster_whisper_system(model, precision, mode):
     options = {"language": "en", "without_timestamps": True, "temperature": 0}
 
     def one(path, beam):
-        return "".join(
-            segment.text for segment in whisper.transcribe(read(path), beam_size=beam, **options)[0]
-        )
+        samples = read(path)
+        engine = BatchedInferencePipeline(whisper) if len(samples) > 480_000 else whisper
+        return "".join(segment.text for segment in engine.transcribe(samples, beam_size=beam, **options)[0])
 
     def batched(paths, beam):
         # Its batches are clips of one recording, so each file gets 30 s of one.

@@ -11,6 +11,8 @@ from speechkit.audio.reading import SAMPLE_RATE, Audio, file_pieces, opening, re
 from speechkit.errors import AudioError
 
 _READ_AT_ONCE = 120 * SAMPLE_RATE  # a file this short is read whole, and closed
+MAX_HOURS = 100
+_MAX_SAMPLES = MAX_HOURS * 3600 * SAMPLE_RATE
 
 
 class Tape:
@@ -65,6 +67,8 @@ class Tape:
         assert self._rest
         try:
             piece = next(self._rest, None)
+            if self.length > _MAX_SAMPLES:
+                raise AudioError(f"it is over {MAX_HOURS} hours long; split it, or use a stream")
         except AudioError as error:
             piece, self.error = None, error
         self._rest = None if piece is None else self._rest

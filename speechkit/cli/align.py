@@ -37,7 +37,10 @@ def run(arguments: Sequence[str]) -> int:
         raise OptionError(
             'give a recording and its text: speechkit align AUDIO TEXT_FILE, or AUDIO text="..."'
         )
-    output, changes = Output(changes, files[:1], "ctm"), {"model": _MODEL} | changes
+    output, changes = (
+        Output(changes, {files[0]: Path(Path(files[0]).name)}, default="ctm"),
+        {"model": _MODEL} | changes,
+    )
     check_options(changes, ("text", "format", "out"))
     if not Path(files[0]).exists():
         raise AudioError(f"{files[0]}: No such file or directory")

@@ -5,6 +5,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from speechkit.cli.loading import check_options, load_recognizer
@@ -39,8 +40,9 @@ example:
 
 
 def run(arguments: Sequence[str]) -> int:
-    files, changes = _parse(arguments)
-    output = Output(changes, files)
+    named, changes = _parse(arguments)
+    files = {file: place for name in named for file, place in _expand(name).items()}
+    output = Output(changes, files, names_files=len(named) > 1 or named[0] not in files)
     check_options(changes, ("format", "out"))
     if not any(map(os.path.exists, files)):  # not worth loading, or downloading, a model
         print(*(f"speechkit: {file}: No such file or directory" for file in files), sep="\n", file=sys.stderr)
@@ -58,6 +60,18 @@ def run(arguments: Sequence[str]) -> int:
     return int(failed)
 
 
+def _expand(name: str) -> dict[str, Path]:
+    """The file, or those of a folder; each with its place under `out`."""
+    if not os.path.isdir(name):  # noqa: PTH112 (Path raises on a long name)
+        return {name: Path(Path(name).name)}
+
+    from speechkit.experiments.data.folders import audio_files
+
+    if found := {str(path): path.relative_to(name) for path in audio_files(Path(name))}:
+        return found
+    raise AudioError(f"{name}: the folder holds no audio files")
+
+
 def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     parser = argparse.ArgumentParser(
         prog="speechkit transcribe",
@@ -65,7 +79,7 @@ def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         description="Transcribes audio files. Results go to stdout, progress and errors to stderr.",
         epilog=_EPILOG.format(names=textwrap.indent(textwrap.fill(", ".join(OPTION_NAMES), 90), "  ")),
     )
-    files, options = read_arguments(parser, arguments, "audio or video in any format that FFmpeg reads")
+    files, options = read_arguments(parser, arguments, "audio or video that FFmpeg reads, or a folder of it")
     if not files:
         raise OptionError("give at least one audio file: speechkit transcribe FILE... [key=value ...]")
     return files, options

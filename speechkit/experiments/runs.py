@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,10 @@ class Run:
             for number, line in enumerate(file, 1):
                 if line.endswith(b"\n"):
                     yield _parse(line, f"{path}, line {number}")
+
+    def to_pandas(self) -> Any:
+        """A row an utterance."""
+        return import_module("speechkit.display").to_pandas(self)
 
     def _read(self, name: str) -> dict[str, Any]:
         with naming_errors(self.folder / name):

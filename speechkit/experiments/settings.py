@@ -17,7 +17,7 @@ from speechkit.experiments.scoring.normalizers import check_normalizer
 from speechkit.recognizer.espnet_names import ESPNET_NAMES
 from speechkit.recognizer.options import MODEL_OPTIONS, OPTION_NAMES, Options
 
-RESOURCE_OPTIONS = ("device", "threads", "batch_size", "cache", "cache_gb")
+RESOURCE_OPTIONS = ("device", "threads", "cuda_graphs", "batch_size", "cache", "cache_gb")
 """They change how fast a run goes, so it may resume with others."""
 
 

@@ -11,7 +11,7 @@ from speechkit.experiments.settings import RESOURCE_OPTIONS
 from speechkit.files import write_whole
 
 SUMMARY = "summary.csv"
-_METRICS = ("wer", "cer", "rare_wer", "other_wer", "oracle_wer", "bleu", "chrf", "rtfx", "failed")
+METRICS = ("wer", "cer", "rare_wer", "other_wer", "oracle_wer", "bleu", "chrf", "rtfx", "failed")
 
 
 def sweep_runs(folder: Path) -> list[Run]:
@@ -37,7 +37,7 @@ def summarise(runs: Sequence[Run]) -> list[dict[str, Any]]:
     ]
     others = dict.fromkeys(name for own in settings for name in own if name not in RESOURCE_OPTIONS)
     names = swept | {name: None for name in others if len({str(own.get(name)) for own in settings}) > 1}
-    shown = [name for name in _METRICS if any(run.metrics.get(name) is not None for run in runs)]
+    shown = [name for name in METRICS if any(run.metrics.get(name) is not None for run in runs)]
     return [
         {name: (own | point).get(name) for name in names}
         | {name: run.metrics.get(name) for name in shown}
@@ -71,7 +71,7 @@ def as_table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def show(name: str, value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.2f}" if name in _METRICS else f"{value:g}"
+        return f"{value:.2f}" if name in METRICS else f"{value:g}"
     return "" if value is None else " ".join(str(value).split())
 
 

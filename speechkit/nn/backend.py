@@ -18,6 +18,7 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 class Backend:
     device: torch.device
     precision: str
+    has_graphs: bool = False  # whether steps are replayed as CUDA graphs
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
@@ -34,7 +35,7 @@ class Backend:
             precision = "fp16" if place.type != "cpu" else "bf16" if onednn.has_native_bf16() else "fp32"
         if precision == "int8" and not (place.type == "cpu" and onednn.has_int8()):
             raise OptionError("precision=int8 needs device=cpu on an x86 processor")
-        return cls(place, precision)
+        return cls(place, precision, place.type == "cuda")
 
     @property
     def dtype(self) -> torch.dtype:

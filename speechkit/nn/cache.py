@@ -11,11 +11,14 @@ from itertools import groupby
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from speechkit.nn.attention import attend, mask_to_bias
+from speechkit.nn.graphs import bucket
 
 _STEPS_BETWEEN_COMPACTIONS = 8
+_FEWEST_LOOSE_SLOTS, _MOST_LOOSE_SLOTS = 128, 2048
 _SLOT_MULTIPLE = 32  # few distinct shapes, since kernels are built per shape
 
 
@@ -99,7 +102,14 @@ class KVCache:
     def extend(self, sees: Tensor) -> Self:
         """Reserves a slot for each of Q new tokens; `sees` [B, Q, Q] says which of them each attends to."""
         count = sees.shape[1]
-        cache = self if self.pool.used + count <= self.visible.shape[2] else self._compact(count)
+        cache, needed = self, self.pool.used + count
+        if needed > self.visible.shape[2]:
+            # Compacting reads the device, which only a CPU or a very large pool repays.
+            cache = (
+                self._compact(count)
+                if self.visible.is_cpu or needed > _MOST_LOOSE_SLOTS
+                else self._grow(needed)
+            )
         fresh = slice(cache.pool.used, cache.pool.used + count)
         cache.pool.used += count
         visible = cache.visible.expand(-1, count, -1).clone()
@@ -110,11 +120,16 @@ class KVCache:
         """Stores `keys_values` [2, B, H, Q, D] of the new tokens, and attends with `queries` [B, H, Q, D]."""
         stored = self.pool.keys_values[layer]
         stored[:, :, :, self.fresh] = keys_values
-        return attend(queries, stored[0], stored[1], self._bias)
+        return attend(queries, stored[0], stored[1], self.bias)
 
     @cached_property
-    def _bias(self) -> Tensor:
+    def bias(self) -> Tensor:
         return mask_to_bias(self.visible[:, None], self.pool.keys_values.dtype)
+
+    def _grow(self, needed: int) -> Self:
+        more = bucket(needed, _FEWEST_LOOSE_SLOTS) - self.visible.shape[2]
+        pool = _Pool(F.pad(self.pool.keys_values, (0, 0, 0, more)), self.pool.used)
+        return type(self)(pool, F.pad(self.visible, (0, more)))
 
     def _compact(self, count: int) -> Self:
         """Moves the slots that some row still sees to a new pool, with room for `count` and more.

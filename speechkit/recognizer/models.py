@@ -7,6 +7,7 @@ import torch
 from speechkit.errors import OptionError
 from speechkit.models.frames import FrameModel, TransducerModel
 from speechkit.models.loading import load_frame_model, open_checkpoint
+from speechkit.models.replayed import with_graphs
 from speechkit.models.transducer.kda import KDAPredictor
 from speechkit.models.whisper.model import Whisper
 from speechkit.nn.backend import Backend
@@ -19,7 +20,8 @@ _PADDING_STRIDE = 4  # changes the scores no more than bf16 does; fp32 stays exa
 
 
 def choose_backend(options: Options) -> Backend:
-    return bundles.HOST if is_bundle(options.model) else Backend.choose(options.device, options.precision)
+    backend = bundles.HOST if is_bundle(options.model) else Backend.choose(options.device, options.precision)
+    return backend if options.cuda_graphs else replace(backend, has_graphs=False)
 
 
 def load_model(options: Options, backend: Backend) -> Whisper | FrameModel:
@@ -30,6 +32,11 @@ def load_model(options: Options, backend: Backend) -> Whisper | FrameModel:
         options.refuse(["head", "predictor", "padding_stride", *others], f"bundle {options.model!r}")
         return bundles.load_model(bundle)
     options.refuse(["compute_units"], f"model {options.model!r}, which is not a Core ML bundle")
+    model = _load_checkpoint(options, backend)
+    return with_graphs(model) if backend.has_graphs else model
+
+
+def _load_checkpoint(options: Options, backend: Backend) -> Whisper | FrameModel:
     predictor = KDAPredictor.load(options.predictor) if options.predictor else None
     checkpoint = open_checkpoint(options.model)
     if checkpoint.config.get("model_type") == "whisper":

@@ -31,6 +31,7 @@ LOADING_OPTIONS = (
     "precision",
     "padding_stride",
     "threads",
+    "cuda_graphs",
     "compute_units",
 )
 """Fixed once a model is loaded."""
@@ -101,6 +102,7 @@ class Options:
     precision: str = "auto"
     padding_stride: int | None = None
     threads: int | None = None
+    cuda_graphs: bool = True
     compute_units: str | None = None
     batch_size: int | None = None
     cache: str | None = None

@@ -11,7 +11,7 @@ from speechkit.audio.tape import Tape
 from speechkit.audio.windows import Window, WindowSizes
 from speechkit.recognizer.options import Options
 from speechkit.recognizer.passages import Passage
-from speechkit.transcript import Hypothesis, Seconds
+from speechkit.transcript import Hypothesis, Seconds, Source
 
 if TYPE_CHECKING:
     from speechkit.recognizer.fusion import Fusion
@@ -25,6 +25,7 @@ class Clip(NamedTuple):
     tape: Tape
     hotwords: Mapping[str, float]
     language: str | None = None  # in place of the options'
+    source: Source | None = None
 
 
 @dataclass(eq=False)

@@ -33,7 +33,7 @@ from speechkit.recognizer.whisper.pipeline import WhisperPipeline
 from speechkit.text.languages import short_code
 from speechkit.text.phrases import read_phrases
 from speechkit.text.vocabulary import Vocabulary
-from speechkit.transcript import Transcript
+from speechkit.transcript import Source, Transcript
 
 # Items are read in groups, and sorted by length within each.
 _GROUP_BATCHES = 4
@@ -81,6 +81,7 @@ class Recognizer:
         the rest are still transcribed, and the `BatchError` raised at the end holds every result.
         """
         single = isinstance(audio, str | bytes) or hasattr(audio, "dtype") or not isinstance(audio, Iterable)
+        self._latest = audio if single else None  # so that a notebook can still play a slice
         results = list(self.transcribe_each([audio] if single else audio, sample_rate=sample_rate, **options))
         if errors := [result for result in results if isinstance(result, AudioError)]:
             more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
@@ -127,9 +128,11 @@ class Recognizer:
         """When each word of `text` is said in a path or an array, by forced alignment with a CTC model."""
         try:
             with cancel_on(self._cancelled):
-                return align(self.model, Tape.open(audio, sample_rate), text, self.options.language)
+                transcript = align(self.model, Tape.open(audio, sample_rate), text, self.options.language)
         except AudioError as error:
             raise AudioError(f"{_name(audio, 0)}: {error}") from error
+        vars(transcript)["source"], self._latest = Source(audio, sample_rate), audio
+        return transcript
 
     def transcribe_clips(
         self,
@@ -231,7 +234,7 @@ def _read_group(
         except AudioError as error:
             group.append(AudioError(f"{name}: {error}"))
         else:
-            group.append(Clip(name, tape, hotwords))
+            group.append(Clip(name, tape, hotwords, source=Source(audio, sample_rate)))
             held += tape.held
         if len(group) >= size or held >= _GROUP_SAMPLES:
             break

@@ -1,14 +1,17 @@
 """Recordings of any length through a pipeline, in bounded memory. Positions are in samples."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import inf
 
+import torch
+
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.windows import is_longer, next_window
 from speechkit.cancellation import check_cancelled
-from speechkit.errors import AudioError
+from speechkit.errors import AudioError, DecodingError
 from speechkit.recognizer import gaps
 from speechkit.recognizer.calibration import Calibration
 from speechkit.recognizer.passages import Passage, in_order, join_hypotheses, join_segments
@@ -26,12 +29,34 @@ def transcribe(
     calibration = Calibration.named(pipeline.options)
     walks = [_Walk(pipeline, clip) for clip in clips]
     by_recording = {walk.recording: walk for walk in walks}
+    decode = _Halving(pipeline)
     while pieces := list(_next_round(walks)):
         for batch in pipeline.batches(pieces):
-            for piece, passage in zip(batch, pipeline.decode(batch), strict=True):
+            for piece, passage in zip(batch, decode(batch), strict=True):
                 by_recording[piece.recording].accept(piece, passage)
             progress(sum(walk.share_done for walk in walks))
     return [walk.finish(calibration) for walk in walks]
+
+
+class _Halving:
+    """When the device runs out of memory, it halves the batch, and keeps to that size."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._most = pipeline, sys.maxsize
+
+    def __call__(self, batch: Sequence[Piece]) -> list[Passage | None]:
+        passages: list[Passage | None] = []
+        while part := batch[len(passages) : len(passages) + self._most]:
+            try:
+                passages += self._pipeline.decode(part)
+            except torch.OutOfMemoryError:
+                self._most = len(part) // 2
+            if not self._most:
+                raise DecodingError(
+                    f"{part[0].recording.clip.name}: the device has too little memory for one window; "
+                    "try a smaller model or beam, or device=cpu"
+                )
+        return passages
 
 
 def _next_round(walks: Sequence["_Walk"]) -> Iterator[Piece]:
@@ -144,6 +169,7 @@ class _Walk:
             language_scores=recording.language_scores,
             timings=recording.timings,
         )
+        vars(transcript)["source"] = recording.clip.source
         if transcript.cut_off:
             _log.warning("%s: decoding reached its length limit, so words may be missing", name)
         if looped := [segment.start for segment in transcript.segments if segment.looped]:

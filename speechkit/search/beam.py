@@ -6,7 +6,7 @@ Axes: B utterances, K hypotheses an utterance, N = B * K rows, C candidates a ro
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -32,6 +32,8 @@ class BeamSearch(LabelSearch):
 
     `LabelSearch` has the options for length limits and ranking.
     """
+
+    _is_traced: ClassVar[bool] = True
 
     beam_size: int
     finish: Literal["refill", "shrink"] = "refill"

@@ -6,7 +6,7 @@ Axes: B utterances still searching, K hypotheses an utterance, N = B * K rows, E
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from speechkit.errors import OptionError
 from speechkit.scorers.interface import Encoded, ScorerInterface, Selection
 from speechkit.search.ensemble import Ensemble, Proposal
 from speechkit.search.ranking import rank_score
+from speechkit.search.tracing import Branch, Trace, open_traces
 from speechkit.search.trail import ROOT, Trail
 from speechkit.transcript import Hypothesis
 
@@ -38,6 +39,7 @@ class Progress:
     max_len: int
     live: list[Tip] = field(default_factory=lambda: [Tip(0.0, 0, ROOT, ended=False)])
     results: list[Tip] = field(default_factory=list)
+    history: list[list[Tip]] | None = None  # each step's, while beams are traced
 
 
 Chooser = Callable[[Proposal, Tensor, Sequence[Progress]], tuple[Tensor, Tensor]]
@@ -49,6 +51,8 @@ Keeper = Callable[[Tensor, slice | list[int]], None]
 @dataclass(kw_only=True)
 class LabelSearch:
     """Options and loop of `BeamSearch` and `Sampler`. Lengths count neither the prompt nor the end."""
+
+    _is_traced: ClassVar[bool] = False
 
     scorers: Mapping[str, ScorerInterface[Any]]
     weights: Mapping[str, float]
@@ -91,7 +95,9 @@ class LabelSearch:
         prompts = encoded.prompts or [[self.sos]] * len(encoded)
         lengths = zip(encoded.lengths.tolist(), prompts, strict=True)
         everyone = [self._start(index, frames, len(prompt)) for index, (frames, prompt) in enumerate(lengths)]
-        searching = everyone
+        searching, traces = everyone, open_traces.get() if self._is_traced else None
+        for utterance in everyone if traces is not None else ():
+            utterance.history = []
         trail = Trail()
         states = self._ensemble.init_state(replace(encoded, prompts=prompts))
         min_lens = torch.tensor([utterance.min_len for utterance in everyone], device=encoded.device)  # [N]
@@ -143,6 +149,8 @@ class LabelSearch:
                 states, Selection(rows.flatten(), tokens.flatten(), advanced, staying)
             )
 
+        if traces is not None:
+            traces += (self._trace(utterance, trail, encoded) for utterance in everyone)
         return [self._nbest(utterance.results, trail, encoded, self.nbest or width) for utterance in everyone]
 
     def _start(self, index: int, frames: int, prompt_len: int) -> Progress:
@@ -159,6 +167,8 @@ class LabelSearch:
         if not tips and not utterance.results:  # every token is forbidden
             utterance.results = utterance.live
             return False
+        if utterance.history is not None:
+            utterance.history.append(tips)
         utterance.results += [tip for tip in tips if tip.ended]
         utterance.live = [tip for tip in tips if not tip.ended]
         if not utterance.live or self._is_settled(utterance):
@@ -170,6 +180,13 @@ class LabelSearch:
 
     def _rank_score(self, tip: Tip) -> float:
         return rank_score(tip.score, tip.length, self.length_penalty)
+
+    def _trace(self, utterance: Progress, trail: Trail, encoded: Encoded) -> Trace:
+        def branch(tip: Tip) -> Branch:
+            return Branch(tuple(trail.read(tip.node, 0)[0]), tip.score, tip.ended)
+
+        best = branch(max(utterance.results, key=self._rank_score)).tokens
+        return Trace([list(map(branch, tips)) for tips in utterance.history or ()], best, encoded.vocabulary)
 
     def _nbest(self, tips: list[Tip], trail: Trail, encoded: Encoded, size: int) -> list[Hypothesis]:
         distinct: dict[tuple[int, ...], Hypothesis] = {}

@@ -114,3 +114,13 @@ def test_overrides_follow_hydras_grammar_on_top_of_the_file(tmp_path, name):
         "prompt": "a, b",
         "scorers": {"x": {"path": "a=b,c"}},
     }
+
+
+def test_a_folder_stands_for_its_recordings(tmp_path, sample_path, capsys):
+    for name in ("talk.flac", "talk.WAV", "day 2/talk.flac", ".hidden.flac", "notes.txt"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(sample_path, tmp_path / "in" / name)
+    assert main(["transcribe", str(tmp_path / "in"), TINY, "format=vtt", f"out={tmp_path / 'out'}"]) == 0
+    written = sorted(path.relative_to(tmp_path / "out").as_posix() for path in tmp_path.rglob("*.vtt"))
+    assert written == ["day 2/talk.vtt", "talk.WAV.vtt", "talk.flac.vtt"]
+    assert main(["transcribe", str(tmp_path / "out")]) == 1 and "no audio files" in capsys.readouterr().err

@@ -66,13 +66,7 @@ def _read_table(path: Path) -> dict[str, str]:
 
 def read_tree(root: Path) -> Iterator[Item]:
     """Audio files, folder by folder, with references from `*.trans.txt` or from a `.txt` of their name."""
-    visited = set()
-    for place, folders, names in os.walk(root, onerror=_refuse, followlinks=True):
-        folder = Path(place)
-        is_new = (real := folder.resolve()) not in visited
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if is_new and not name.startswith((".", "__MACOSX")))
-        names = sorted(name for name in names if is_new and not name.startswith("."))
+    for folder, names in _walk(root):
         audio: dict[str, list[str]] = {}
         texts = {}
         for name in names:
@@ -93,6 +87,25 @@ def read_tree(root: Path) -> Iterator[Item]:
                 )
                 key = (folder / (stem if len(own) == 1 else name)).relative_to(root).as_posix()
                 yield Item(key, (folder / name).absolute(), text_beside)
+
+
+def audio_files(root: Path) -> list[Path]:
+    return [
+        folder / it
+        for folder, names in _walk(root)
+        for it in names
+        if Path(it).suffix.lower() in AUDIO_SUFFIXES
+    ]
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder once, with its files in order, leaving out hidden ones."""
+    visited = set()
+    for place, folders, names in os.walk(root, onerror=_refuse, followlinks=True):
+        is_new = (real := Path(place).resolve()) not in visited
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith((".", "__MACOSX")))
+        yield Path(place), sorted(name for name in names if is_new and not name.startswith("."))
 
 
 def _refuse(error: OSError) -> None:

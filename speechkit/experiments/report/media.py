@@ -40,10 +40,10 @@ def plot_url(rows: Sequence[Mapping[str, Any]], name: str, others: Sequence[str]
     is_grid = len(lines) <= _MOST_LINES and len(lines) < len(rows)
     for label, points in lines.items():
         style: dict[str, Any] = (
-            {"label": _plain(label), "linestyle": "-" if is_number else ""} if is_grid else {"color": "C0"}
+            {"label": plain(label), "linestyle": "-" if is_number else ""} if is_grid else {"color": "C0"}
         )
         axes.plot(*zip(*sorted(points), strict=True), marker="o", **style)
-    axes.set(xlabel=_plain(name), ylabel="WER (%)")
+    axes.set(xlabel=plain(name), ylabel="WER (%)")
     axes.grid(alpha=0.3)
     if others and is_grid:
         axes.legend(fontsize="small")
@@ -52,12 +52,13 @@ def plot_url(rows: Sequence[Mapping[str, Any]], name: str, others: Sequence[str]
     return _url("image/svg+xml", file)
 
 
+def plain(text: str) -> str:
+    """For matplotlib, where a dollar sign would start a formula."""
+    return text.replace("\\$", "$").replace("$", r"\$")
+
+
 def _short(value: Any) -> str:
-    return _plain(show("", value).rpartition("/")[2][-30:] or "none")
-
-
-def _plain(text: str) -> str:
-    return text.replace("\\$", "$").replace("$", r"\$")  # which would start a formula
+    return plain(show("", value).rpartition("/")[2][-30:] or "none")
 
 
 def _url(kind: str, file: io.BytesIO) -> str:

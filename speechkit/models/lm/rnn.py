@@ -10,6 +10,7 @@ from torch import Tensor
 from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.weights import Weights
 from speechkit.nn.backend import Backend
+from speechkit.nn.graphs import replay_rows
 from speechkit.nn.layers import in_few_shapes
 from speechkit.nn.recurrent import CELLS
 from speechkit.scorers.rnnlm import RecurrentLM, RNNLMScorer
@@ -33,11 +34,16 @@ class RNNLM:
         tensors = rnn.recurrent_layers(layers)
         self.rnn = CELLS[cell](rnn.backend, embedding["weight"], tensors)
         self.output = in_few_shapes(output.linear())
+        self._run = replay_rows(self._step, (0, 0), (0, 0)) if weights.backend.has_graphs else self._step
 
     def init_state(self, rows: int) -> Tensor:
         return self.rnn.init_state(rows)
 
     def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        logits, state = self._run(tokens, state)
+        return logits, state
+
+    def _step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         features, state = self.rnn.step(tokens, state)
         return self.output(features), state
 

@@ -3,6 +3,8 @@
 Axes: M packed frames, B utterances, T frames, D features, H heads, K features a head.
 """
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,11 +19,14 @@ _HIDDEN = -1e4  # and not -inf, which Core ML mishandles in fp16
 
 
 class ConformerBlock:
-    def __init__(self, weights: Weights, heads: int) -> None:
-        self.first = FeedForward(weights / "norm_feed_forward1", weights / "feed_forward1")
-        self.attention = RelativeAttention(weights / "norm_self_att", weights / "self_attn", heads)
-        self.convolution = Convolution(weights / "norm_conv", weights / "conv")
-        self.second = FeedForward(weights / "norm_feed_forward2", weights / "feed_forward2")
+    """Its input, and all that it adds to it, is `gain` times the checkpoint's. Its last norm undoes that."""
+
+    def __init__(self, weights: Weights, heads: int, gain: float = 1.0) -> None:
+        weights = replace(weights, norm_epsilon=weights.norm_epsilon * gain**2)
+        self.first = FeedForward(weights / "norm_feed_forward1", weights / "feed_forward1", gain)
+        self.attention = RelativeAttention(weights / "norm_self_att", weights / "self_attn", heads, gain)
+        self.convolution = Convolution(weights / "norm_conv", weights / "conv", gain)
+        self.second = FeedForward(weights / "norm_feed_forward2", weights / "feed_forward2", gain)
         self.norm = (weights / "norm_out").layer_norm()
 
     def __call__(self, x: Tensor, packing: Layout) -> Tensor:
@@ -34,10 +39,10 @@ class ConformerBlock:
 
 
 class FeedForward:
-    def __init__(self, norm: Weights, weights: Weights) -> None:
+    def __init__(self, norm: Weights, weights: Weights, gain: float) -> None:
         self.norm = norm.layer_norm()
         self.widen = (weights / "linear1").linear("swish")
-        self.narrow = (weights / "linear2").linear(scale=0.5)
+        self.narrow = (weights / "linear2").linear(scale=gain / 2)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.narrow(self.widen(self.norm(x)))
@@ -46,7 +51,7 @@ class FeedForward:
 class RelativeAttention:
     """Transformer-XL's scores, (q + u) k + (q + v) p, as (q + u) k + (q + u) p + (v - u) p."""
 
-    def __init__(self, norm: Weights, weights: Weights, heads: int) -> None:
+    def __init__(self, norm: Weights, weights: Weights, heads: int, gain: float) -> None:
         backend = weights.backend
         self.heads = heads
         self.norm = norm.layer_norm()
@@ -57,7 +62,7 @@ class RelativeAttention:
             torch.cat([matrices[0] * scale, *matrices[1:]]),
             torch.cat([(biases[0] + content.flatten()) * scale, *biases[1:]]),
         )
-        self.out = (weights / "o_proj").linear()
+        self.out = (weights / "o_proj").linear(scale=gain)
         self._position_weight = weights.placed("relative_k_proj.weight")
         self._position_query = backend.place((position - content)[:, None] * scale)  # [H, 1, K]
         self._cached = self._project_positions(1)
@@ -102,15 +107,17 @@ class RelativeAttention:
 
 
 class Convolution:
-    def __init__(self, norm: Weights, weights: Weights) -> None:
+    def __init__(self, norm: Weights, weights: Weights, gain: float) -> None:
         self.norm = norm.layer_norm()
         self.widen = (weights / "pointwise_conv1").linear()
         batch_norm = weights / "norm"
-        gain = batch_norm["weight"] * (batch_norm["running_var"] + _BATCH_NORM_EPSILON).rsqrt()
+        normalising = batch_norm["weight"] * (batch_norm["running_var"] + _BATCH_NORM_EPSILON).rsqrt()
         taps, bias = (weights / "depthwise_conv").affine()  # [D, width]
-        self.taps = weights.backend.place((taps * gain[:, None])[:, None, None])
-        self.bias = weights.backend.place((bias - batch_norm["running_mean"]) * gain + batch_norm["bias"])
-        self.out = (weights / "pointwise_conv2").linear()
+        self.taps = weights.backend.place((taps * normalising[:, None])[:, None, None])
+        self.bias = weights.backend.place(
+            (bias - batch_norm["running_mean"]) * normalising + batch_norm["bias"]
+        )
+        self.out = (weights / "pointwise_conv2").linear(scale=gain)
 
     def __call__(self, x: Tensor, packing: Layout) -> Tensor:
         return self.out(F.silu(packing.apply(self._convolve, F.glu(self.widen(self.norm(x))))))

@@ -36,10 +36,11 @@ class FastConformer:
         self.head = head
         factor = config.get("subsampling_factor", 8)
         self.frame_duration = factor * features.hop / SAMPLE_RATE
-        scale = config["hidden_size"] ** 0.5 if config.get("scale_input", True) else 1.0
-        self.subsampling = Subsampling(weights / "subsampling", factor, scale)
+        # Scaling the input up would overflow fp16, so the first block's sums are scaled down.
+        gain = config["hidden_size"] ** -0.5 if config.get("scale_input", True) else 1.0
+        self.subsampling = Subsampling(weights / "subsampling", factor)
         self.blocks = [
-            ConformerBlock(weights / f"layers.{index}", config["num_attention_heads"])
+            ConformerBlock(weights / f"layers.{index}", config["num_attention_heads"], 1 if index else gain)
             for index in range(config["num_hidden_layers"])
         ]
 
@@ -85,7 +86,7 @@ class FastConformer:
 class Subsampling:
     """Halves time and frequency with a full convolution, and then with depthwise separable ones."""
 
-    def __init__(self, weights: Weights, factor: int, scale: float) -> None:
+    def __init__(self, weights: Weights, factor: int) -> None:
         floating = weights.floating
         self.dtype = weights.backend.dtype
         self.first = (floating / "layers.0").linear("relu")
@@ -100,7 +101,7 @@ class Subsampling:
         weight, bias = (weights / "linear").affine()
         # The checkpoint's inputs run channel by channel, and ours band by band.
         weight = weight.unflatten(1, (len(self.later[0][0]), -1)).mT.flatten(1)
-        self.projection = floating.backend.linear(weight * scale, bias * scale)
+        self.projection = floating.backend.linear(weight, bias)
 
     def __call__(self, features: Tensor, lengths: Sequence[Tensor] = ()) -> Tensor:
         """One utterance's [T, F] -> [T / factor, F / factor * C], for `projection`."""

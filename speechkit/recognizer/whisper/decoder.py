@@ -118,12 +118,11 @@ class WindowDecoder:
             tasks.append(_Task(recording, window, bool(retries), language, probability))
         self._search_with_fallback(encoded, memory, tasks)
 
-        settled = {
-            index: self._settle(task, heard, scores)
-            for index, (task, scores) in enumerate(zip(tasks, language_scores, strict=True))
-            if (heard := task.outcome)
-        }
+        outcomes = {index: heard for index, task in enumerate(tasks) if (heard := task.outcome)}
+        settled = {index: self._settle(tasks[index], heard) for index, heard in outcomes.items()}
         self._time(tasks, settled, memory)
+        for index, heard in outcomes.items():  # last, since a batch that runs out of memory is decoded again
+            self._remember(tasks[index], heard, settled[index], language_scores[index])
         share_time(batch, [1] * len(batch), encoder=encoded_at - started, search=perf_counter() - encoded_at)
         return [
             Passage.heard(self.vocabulary, own.window, own.nbest, TIMESTAMP_STEP, own.segments)
@@ -132,19 +131,23 @@ class WindowDecoder:
             for own in map(settled.get, range(len(batch)))
         ]
 
-    def _settle(self, task: _Task, heard: Attempt, language_scores: dict[str, float]) -> Settled:
+    def _settle(self, task: _Task, heard: Attempt) -> Settled:
+        settled = settle(task.window, heard, self.vocabulary)
+        return settled._replace(nbest=distinct_texts(settled.nbest, self.options.nbest))
+
+    def _remember(
+        self, task: _Task, heard: Attempt, settled: Settled, language_scores: dict[str, float]
+    ) -> None:
         recording, options = task.recording, self.options
         if not recording.language_scores:  # the first window with speech decides
             recording.language, recording.language_scores = task.language, language_scores
             recording.refusal = self._refusal(language_scores, heard)
-        settled = settle(task.window, heard, self.vocabulary)
         is_prompt = options.condition_on_previous_text and (
             options.long_audio == "sequential" or not recording.is_long
         )
         if is_prompt and not task.is_retry:
             earlier = (recording.earlier_tokens + settled.nbest[0].tokens)[-self.prompt_room :]
             recording.earlier_tokens = [] if heard.looped or heard.temperature > _HOTTEST_PROMPT else earlier
-        return settled._replace(nbest=distinct_texts(settled.nbest, options.nbest))
 
     def _time(self, tasks: Sequence[_Task], settled: dict[int, Settled], memory: EncoderMemory) -> None:
         """Gives the best hypotheses their spans. Long audio always needs them, to join its windows."""
