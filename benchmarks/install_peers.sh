@@ -20,7 +20,7 @@ mkdir -p "$out"
 
 case $model in
 *whisper*)
-    install openvino openvino-genai "optimum-intel[openvino]" av
+    install openvino openvino-genai "optimum-intel[openvino]" av "torch<2.15" # its export needs torch.jit.trace
     install faster-whisper faster-whisper transformers torch
     for format in fp16 int8; do
         openvino/bin/optimum-cli export openvino --model "$model" --weight-format $format "$out/openvino-$format"

@@ -1,6 +1,8 @@
 """The `speechkit` command. Nothing here imports torch before the arguments are checked."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -41,7 +43,9 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if a file or model failed, or 2 for a wrong option."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours, so it need not collect its garbage before it ends
+        arguments = sys.argv[1:]
+        atexit.register(gc.freeze)
     parser = argparse.ArgumentParser(
         prog="speechkit",
         description="Research on speech decoding. `speechkit COMMAND --help` describes a command.",

@@ -1,5 +1,6 @@
 """The recogniser that a command's options ask for."""
 
+import gc
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,4 +26,8 @@ def check_options(changes: dict[str, Any], own: Iterable[str]) -> Options:
 
 def load_recognizer(changes: dict[str, Any]) -> "Recognizer":
     sys.path.append(str(Path.cwd()))  # where a `_target_` in the user's own module is found
-    return load(**changes)
+    gc.disable()  # importing torch makes a million objects that stay, and the collector would walk them often
+    try:
+        return load(**changes)
+    finally:
+        gc.enable()

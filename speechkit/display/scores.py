@@ -85,7 +85,7 @@ def plot_speed(runs: Runs) -> Picture:
                 if name not in (*METRICS, "run") and it is not None
             )
             axes.annotate(
-                plain(", ".join(own)[:60] or row["run"]),
+                plain("\n".join(it[:30] for it in own) or row["run"]),
                 point,
                 (0, 6),
                 textcoords="offset points",
@@ -94,6 +94,7 @@ def plot_speed(runs: Runs) -> Picture:
             )
     axes.plot(*zip(*best, strict=True), color="C0", linewidth=1, alpha=0.5)
     axes.margins(0.2)
+    axes.set_xlim(0, 1.25 * max(row["rtfx"] for row in rows))
     axes.set(xlabel="speed (x real time)", ylabel="WER (%)")
     axes.grid(alpha=0.3)
     return figure

@@ -11,7 +11,7 @@ _CONTROL = re.compile(r"<[^<>\s]+>|\[(PAD|UNK)\]")
 # Byte-level tokenizers show these bytes as themselves, and the others as the characters from 256 on.
 _SHOWN = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _SHOWN]
-_BYTE_LEVEL = {chr(byte): byte for byte in _SHOWN} | {chr(256 + n): byte for n, byte in enumerate(_HIDDEN)}
+_BYTE_LEVEL = {256 + place: byte for place, byte in enumerate(_HIDDEN)}
 
 
 class PieceVocabulary:
@@ -55,7 +55,7 @@ class PieceVocabulary:
 
 def byte_level_spelling(piece: str) -> bytes:
     """The bytes of a piece in GPT-2's alphabet."""
-    return bytes(_BYTE_LEVEL[character] for character in piece)
+    return piece.translate(_BYTE_LEVEL).encode("latin-1")
 
 
 def _spell(piece: str) -> bytes:

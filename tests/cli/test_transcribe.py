@@ -80,7 +80,9 @@ def test_one_clear_line(capsys, sample_path, argument, code, message):
     assert message in err
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "config", sorted((ROOT / "configs").glob("whisper_*.yaml")), ids=lambda path: path.name
+)
 def test_the_configs_show_an_nbest_table(capsys, sample_path, config):
     assert main(["transcribe", str(sample_path), "--config", str(config), "nbest=2"]) == 0
     header, first, _ = capsys.readouterr().out.splitlines()

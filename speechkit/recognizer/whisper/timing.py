@@ -1,12 +1,10 @@
-"""Times and confidence for Whisper's tokens, from one more pass over its text.
-
-Axes: L tokens, V tokens of the vocabulary, C spellings of the same letters.
-"""
+"""Times and confidence for Whisper's tokens, from one more pass over its text."""
 
 import math
-from collections import defaultdict
+import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
@@ -19,7 +17,8 @@ from speechkit.search.timing import force_attention
 from speechkit.text.whisper import TIMESTAMP_STEP, WhisperVocabulary
 from speechkit.transcript import Hypothesis, TokenSpan
 
-_MOST_SPELLINGS = 6
+_MOST_SPELLINGS, _ROWS = 7, 128
+_MARK = re.compile(rb" ?[!-/:-@[-`{-~]+")
 
 
 def whisper_spans(
@@ -33,9 +32,21 @@ def whisper_spans(
     end = model.vocabulary.end
     texts = [[token for token in hypothesis.tokens if token < end] for hypothesis in hypotheses]
     read = force_attention(model.decoder, memory, prompts, texts, frames, model.alignment_heads)
+    # In few calls, since the projection's cost is in reading its weights.
+    features, letters = (
+        torch.cat([own[:-1] for own, _ in read]),
+        _letters(model.vocabulary, read[0][0].device),
+    )
+    tokens = [token for text in texts for token in text]
+    in_order = chain.from_iterable(
+        letters.confidences(
+            in_few_shapes(model.decoder.logits)(features[at : at + _ROWS]), tokens[at : at + _ROWS]
+        )
+        for at in range(0, len(tokens), _ROWS)
+    )
     found = []
-    for hypothesis, text, (features, attention) in zip(hypotheses, texts, read, strict=True):
-        confidences = _confidences(in_few_shapes(model.decoder.logits)(features[:-1]), text, model.vocabulary)
+    for hypothesis, text, (_, attention) in zip(hypotheses, texts, read, strict=True):
+        confidences = list(islice(in_order, len(text)))
         written, time, spans = iter(attention_spans(attention, confidences, TIMESTAMP_STEP)), 0.0, []
         for token, log_prob in zip(hypothesis.tokens, hypothesis.token_scores["decoder"], strict=False):
             spans.append(next(written) if token < end else TokenSpan(time, 0.0, math.exp(log_prob)))
@@ -44,27 +55,33 @@ def whisper_spans(
     return found
 
 
-def _confidences(logits: Tensor, text: Sequence[int], vocabulary: WhisperVocabulary) -> list[float]:
-    """The probability of each token's letters, given that letters come next: doubt about a capital or a
-    comma says nothing of the word."""
-    spellings, is_mark = _same_letters(vocabulary, logits.device)
-    tokens = torch.tensor(text, dtype=torch.long, device=logits.device)
-    probs = logits[:, : vocabulary.end + 1].softmax(1, torch.float32)
-    own = (probs.gather(1, spellings[tokens].clamp(min=0)) * (spellings[tokens] >= 0)).sum(1)
-    letters = (probs @ (1 - is_mark)).where(is_mark[tokens] == 0, 1.0)
-    return (own / letters.clamp(min=1e-30)).clamp(max=1).tolist()
+class _Letters:
+    def __init__(self, vocabulary: WhisperVocabulary, device: torch.device) -> None:
+        self._spellings = vocabulary.spellings[: vocabulary.end + 1]
+        self._tokens = {spelling: token for token, spelling in enumerate(self._spellings)}
+        self._is_spoken = torch.tensor(
+            [not _MARK.fullmatch(it) for it in self._spellings], device=device
+        ).float()
+
+    def confidences(self, logits: Tensor, text: Sequence[int]) -> list[float]:
+        """The probability of each token's letters, given that letters come next: doubt about a capital or a
+        comma says nothing of the word."""
+        alike = torch.tensor(
+            [[*it, *[-1] * (_MOST_SPELLINGS - len(it))] for it in map(self._alike, text)],
+            device=logits.device,
+        )
+        probs = logits[:, : len(self._spellings)].softmax(1, torch.float32)
+        own = (probs.gather(1, alike.clamp(min=0)) * (alike >= 0)).sum(1)
+        letters = (probs @ self._is_spoken).where(self._is_spoken[list(text)] > 0, 1.0)
+        return (own / letters.clamp(min=1e-30)).clamp(max=1).tolist()
+
+    def _alike(self, token: int) -> set[int]:
+        """The tokens that differ from it in case and space alone."""
+        core = self._spellings[token].strip()
+        forms = (
+            space + it for space in (b"", b" ") for it in (core.lower(), core.capitalize(), core.upper())
+        )
+        return {token, *(self._tokens[form] for form in forms if form and form in self._tokens)}
 
 
-@lru_cache(maxsize=2)
-def _same_letters(vocabulary: WhisperVocabulary, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The tokens [V, C] that differ from each in case and space alone, filled with -1; and 1 [V] at marks."""
-    keys = [spelling.strip().lower() for spelling in vocabulary.spellings[: vocabulary.end + 1]]
-    alike = defaultdict(list)
-    for token, key in enumerate(keys):
-        alike[key].append(token)
-    rows = [
-        [token, *(other for other in alike[key] if other != token), *[-1] * _MOST_SPELLINGS][:_MOST_SPELLINGS]
-        for token, key in enumerate(keys)
-    ]
-    is_mark = [key.isascii() and bool(key) and not any(map(str.isalnum, key.decode())) for key in keys]
-    return torch.tensor(rows, device=device), torch.tensor(is_mark, device=device).float()
+_letters = lru_cache(maxsize=2)(_Letters)
