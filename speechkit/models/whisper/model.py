@@ -106,14 +106,15 @@ class Whisper:
         features = torch.stack([self.features(waveform.to(device)) for waveform in waveforms])
         parts: list[Part] = []
         for some in cache_sized_parts(features):
+            heard = max(_frames(waveforms[some]))
             if self.padding_stride == 1:
-                parts += ({"output": output} for output in self.encoder(features[some]))
+                parts += ({"output": output} for output in self.encoder(features[some], heard=heard))
                 continue
             kept, biases = thin_frames(
                 _frames(waveforms[some]), self.window // _SAMPLES_A_FRAME, self.padding_stride
             )
             biases = self.backend.place(biases)
-            outputs = self.encoder(features[some], kept.to(device), biases)
+            outputs = self.encoder(features[some], kept.to(device), biases, heard)
             parts += ({"output": output, "bias": bias} for output, bias in zip(outputs, biases, strict=True))
         return parts
 

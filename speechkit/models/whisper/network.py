@@ -14,6 +14,8 @@ from speechkit.models.whisper.padding import ThinnedEncoded
 from speechkit.nn.attention import attend_sequences
 from speechkit.scorers.interface import Encoded
 
+_STEM_REACH, _MULTIPLE = 6, 64  # frames; few distinct shapes, since kernels are built per shape
+
 
 class _Convolution(nn.Module):
     """Width 3 and then GELU, as a linear layer over three frames side by side."""
@@ -48,9 +50,27 @@ class WhisperEncoder(nn.Module):
         self.blocks = [_EncoderBlock(weights / f"layers.{i}", heads) for i in range(layers)]
         self.norm = (weights / "layer_norm").layer_norm()
 
-    def forward(self, features: Tensor, kept: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
-        """[B, 2 * T, mel bands] -> [B, T, D], or only the frames that `thin_frames` kept."""
-        x = self.blocks[0](self.stem(features.to(self.positions.dtype)) + self.positions, kept=kept)
+    def forward(
+        self,
+        features: Tensor,
+        kept: Tensor | None = None,
+        bias: Tensor | None = None,
+        heard: int | None = None,
+    ) -> Tensor:
+        """[B, 2 * T, mel bands] -> [B, T, D], or only the frames that `thin_frames` kept.
+
+        Past `heard` frames there is only padding, on which the convolutions give the same again and again.
+        """
+        frames = len(self.positions)
+        needed = (
+            frames
+            if heard is None
+            else min(frames, (heard + _STEM_REACH) // _MULTIPLE * _MULTIPLE + _MULTIPLE)
+        )
+        x = self.stem(features[:, : 2 * needed].to(self.positions.dtype))
+        if needed < frames:
+            x = torch.cat([x[:, :-1], x[:, -2:-1].expand(-1, frames - needed, -1), x[:, -1:]], dim=1)
+        x = self.blocks[0](x + self.positions, kept=kept)
         for block in self.blocks[1:]:
             check_cancelled()
             x = block(x, bias)
