@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from speechkit.errors import DataError, OptionError
-from speechkit.exporting.check import Report, compare
+from speechkit.exporting.check import Report, compare, expect
 from speechkit.exporting.convert import save_package
 from speechkit.exporting.encoders import function_name
 from speechkit.exporting.plan import Plan, check_lm, load_source, plan_bundle
@@ -51,6 +51,7 @@ def export(
     if joint == "decision":
         refuse_decision_joint(source.plan(checked, bool(checked.hotwords)).fusion, checked.model)
     plans = plan_bundle(source, precision, joint or "split", sizes)
+    expected = expect(source, plans, audio)
     with naming_errors(folder):
         folder.absolute().parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(".partial", ".", folder.absolute().parent) as scratch:
@@ -58,7 +59,7 @@ def export(
             for inner, plan in plans.items():
                 _write(plan, draft / inner, progress)
             progress("checking")
-            report = compare(source, plans, draft, audio)
+            report = compare(expected, plans, draft)
             report.raise_if_off()
             draft.replace(folder)
     return report

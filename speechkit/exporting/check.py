@@ -11,7 +11,8 @@ import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
-from speechkit.audio.reading import SAMPLE_RATE, read_audio
+from speechkit.audio.reading import SAMPLE_RATE
+from speechkit.audio.tape import Tape
 from speechkit.errors import AudioError, ModelError
 from speechkit.exporting.parts import Part
 from speechkit.exporting.plan import Plan, load_source, plan_bundle
@@ -26,6 +27,11 @@ _SAMPLE = Path(__file__).parent / "sample.flac"
 _MOST_ERROR = {"fp32": 0.01, "fp16": 0.15, "int8": 0.5}
 _MOST_CHANGED = 0.1  # of the characters
 _UNSURE = 0.5  # a model this unsure of its words changes them at any rounding
+
+
+class Expected(NamedTuple):
+    samples: Tensor
+    transcript: Transcript
 
 
 class PartReport(NamedTuple):
@@ -93,25 +99,29 @@ def check_bundle(
             shapes = {name: list(it.shape) for name, it in (part.inputs | part.run()).items()}
             if not saved or shapes != {name: it.shape for name, it in (saved.inputs | saved.outputs).items()}:
                 raise opened.error(f"its {part.package} was not made of the model {plan.manifest.source!r}")
-    return compare(source, plans, opened.folder, audio, compute_units)
+    return compare(expect(source, plans, audio), plans, opened.folder, compute_units)
+
+
+def expect(source: Recognizer, plans: Mapping[str, Plan], audio: str | os.PathLike[str] | None) -> Expected:
+    # A recording longer than the bundle's windows would be cut at other places than in PyTorch.
+    longest = max(
+        it.inputs["audio_signal"].shape[1] for it in plans["."].parts if it.package == "Preprocessor"
+    )
+    try:
+        samples = Tape.open(audio or _SAMPLE).read(0, longest)
+        return Expected(samples, source.transcribe(samples, word_times=True))
+    except AudioError as error:
+        cause = str(error).removeprefix("item 0: ")
+        raise AudioError(
+            f"cannot check on {audio or 'an English sentence'} ({cause}); give another audio="
+        ) from error
 
 
 def compare(
-    source: Recognizer,
-    plans: Mapping[str, Plan],
-    folder: Path,
-    audio: str | os.PathLike[str] | None,
-    compute_units: str | None = None,
+    expected: Expected, plans: Mapping[str, Plan], folder: Path, compute_units: str | None = None
 ) -> Report:
-    """A part is judged on its last inputs in decoding `audio`; if it had none, on that audio or on noise."""
-    try:
-        samples = read_audio(audio or _SAMPLE)
-    except AudioError as error:
-        raise AudioError(f"{audio}: {error}") from error
-    # A longer recording would be cut at other places than in PyTorch.
-    samples = samples[
-        : max(it.inputs["audio_signal"].shape[1] for it in plans["."].parts if it.package == "Preprocessor")
-    ]
+    """A part is judged on its last inputs in decoding; if it had none, on the audio or on noise."""
+    samples = expected.samples
     calls: dict[tuple[Path, str], tuple[Tensors, Tensors]] = {}
     seconds: dict[tuple[Path, str], list[float]] = defaultdict(list)
 
@@ -144,7 +154,7 @@ def compare(
                 )
     finally:
         observer.reset(token)
-    return Report(reports, source.transcribe(samples, word_times=True), found, plans["."].manifest.precision)
+    return Report(reports, expected.transcript, found, plans["."].manifest.precision)
 
 
 def _inputs(part: Part, samples: Tensor, before: Tensors) -> Tensors:

@@ -111,6 +111,7 @@ def _decompositions() -> dict[Any, Any]:
         aten.new_ones.default: lambda x, size, dtype=None, **_: torch.full(size, 1, dtype=dtype or x.dtype),
         aten.where.ScalarOther: lambda mask, x, other: torch.where(mask, x, torch.full_like(x, other)),
         aten.rms_norm.default: rms_norm,
+        aten.alias.default: torch.clone,
         aten.__and__.Tensor: torch.logical_and,
         aten.__or__.Tensor: torch.logical_or,
         aten.logaddexp.default: log_add,

@@ -15,10 +15,10 @@ from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.errors import OptionError
 from speechkit.exporting.masking import masking
 from speechkit.exporting.parts import Part, divide, integers
-from speechkit.models.ctc_adapter import PLAIN_ATTENTION, TransformersEncoder, centre_keys
 from speechkit.models.frames import FrameModel
 from speechkit.models.parakeet.encoder import FastConformer
 from speechkit.models.seamless import TranslationModel
+from speechkit.models.transformers_encoder import PLAIN_ATTENTION, TransformersEncoder, centre_keys
 from speechkit.models.whisper.model import Whisper
 from speechkit.runtime.encoder import AUDIO, ENCODED
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from speechkit.exporting.parts import divide
-from speechkit.models.ctc_adapter import Centred
+from speechkit.models.transformers_encoder import Centred
 
 _HIDDEN = -3e4
 

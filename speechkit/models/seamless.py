@@ -13,11 +13,11 @@ from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.windows import WindowSizes
 from speechkit.errors import OptionError
 from speechkit.models.checkpoint import Checkpoint, rename
-from speechkit.models.ctc_adapter import TransformersEncoder
 from speechkit.models.frames import HybridModel
 from speechkit.models.pretrained import load_pretrained, using_transformers
 from speechkit.models.tokenizer import read_pieces
 from speechkit.models.transformer import TransformerDecoder
+from speechkit.models.transformers_encoder import TransformersEncoder
 from speechkit.models.weights import Weights
 from speechkit.nn.backend import Backend
 from speechkit.text.languages import short_code

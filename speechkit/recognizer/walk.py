@@ -16,7 +16,7 @@ from speechkit.recognizer import gaps
 from speechkit.recognizer.calibration import Calibration
 from speechkit.recognizer.passages import Passage, in_order, join_hypotheses, join_segments
 from speechkit.recognizer.pipeline import Clip, Piece, Pipeline, ProgressCallback, Recording
-from speechkit.transcript import Seconds, Transcript
+from speechkit.transcript import Hypothesis, Seconds, Transcript
 
 _log = logging.getLogger("speechkit")
 
@@ -102,27 +102,28 @@ class _Walk:
 
     def accept(self, piece: Piece, passage: Passage | None) -> None:
         pipeline, window = self._pipeline, piece.window
+        heard = round(passage.stop * SAMPLE_RATE) if passage else window.stop
         if not piece.retries:
-            self._done += window.resume - window.start
-        if passage and (heard := round(passage.stop * SAMPLE_RATE)) < window.stop:
+            self._done += (heard if heard < window.stop else window.resume) - window.start
+        if heard < window.stop:
             if self.waits_each_window and not piece.retries:
-                self._position, self._done = heard, self._done - (window.resume - heard)
+                self._position = heard
             else:
                 self._retries.append(
                     piece._replace(window=window.part(heard - window.start, len(window.samples)))
                 )
-                self._done -= 0 if piece.retries else window.resume - heard
             window = window.part(0, heard - window.start)
         if passage and window.overlap and passage.words:
             passage = passage.between(0, (window.stop - window.overlap) / SAMPLE_RATE)
         if passage and passage.best.text:
             self._keep(piece._replace(window=window), passage)
-        elif not pipeline.invents and (others := gaps.other_ways(piece)):
-            self._retries += others
-            self._passages += [passage] if passage and not (piece.retries or self.recording.is_long) else []
-        else:
-            self._passages += [passage] if passage and not piece.retries else []
-            self._unheard += [window.start / SAMPLE_RATE] * gaps.is_worth_a_warning(piece)
+            return
+        if passage and not (piece.retries or self.recording.is_long):  # for its scores, if no retry has words
+            self._passages.append(passage)
+        others = [] if pipeline.invents else gaps.other_ways(piece)
+        self._retries += others
+        if not others and gaps.is_worth_a_warning(piece):
+            self._unheard.append(window.start / SAMPLE_RATE)
 
     def _keep(self, piece: Piece, passage: Passage) -> None:
         """Also sends each stretch of sound that its words leave out to be decoded by itself."""
@@ -145,16 +146,7 @@ class _Walk:
         pipeline, recording, name = self._pipeline, self.recording, self.recording.clip.name
         passages = list(in_order(self._passages))
         passages = [passage for passage in passages if passage.best.text] or passages
-        is_whole = (
-            len(passages) == 1
-            and not recording.is_long
-            and passages[0].stop * SAMPLE_RATE >= self._tape.length - 0.5
-        )
-        nbest = (
-            passages[0].nbest
-            if is_whole
-            else [join_hypotheses([it.best for it in passages], pipeline.weights, pipeline.length_penalty)]
-        )
+        nbest = self._nbest(passages)
         if cause := self._tape.error or recording.refusal or pipeline.fusion.wrong_script(nbest[0].text):
             return AudioError(f"{name}: {cause}")
         words = (
@@ -170,6 +162,21 @@ class _Walk:
             timings=recording.timings,
         )
         vars(transcript)["source"] = recording.clip.source
+        self._warn(transcript)
+        return transcript
+
+    def _nbest(self, passages: Sequence[Passage]) -> list[Hypothesis]:
+        if len(passages) == 1 and not self.recording.is_long:
+            (only,) = passages
+            if (
+                only.nbest[1:] or round(only.stop * SAMPLE_RATE) == self._tape.length
+            ):  # so it was not shortened
+                return only.nbest
+        parts = [passage.best for passage in passages]
+        return [join_hypotheses(parts, self._pipeline.weights, self._pipeline.length_penalty)]
+
+    def _warn(self, transcript: Transcript) -> None:
+        name = self.recording.clip.name
         if transcript.cut_off:
             _log.warning("%s: decoding reached its length limit, so words may be missing", name)
         if looped := [segment.start for segment in transcript.segments if segment.looped]:
@@ -177,4 +184,3 @@ class _Walk:
         if self._unheard:
             times = ", ".join(f"{time:.1f}" for time in sorted(self._unheard)[:5])
             _log.warning("%s: no words were found in the sound from %s s", name, times)
-        return transcript

@@ -40,12 +40,6 @@ def split_tokens(spellings: Iterable[bytes]) -> Iterator[WordTokens]:
         yield word
 
 
-def group_words(
-    spellings: Iterable[bytes], spans: Sequence[TokenSpan], shortest: Seconds, duration: Seconds
-) -> list[Word]:
-    return time_words(list(split_tokens(spellings)), spans, shortest, duration)
-
-
 def time_words(
     words: Sequence[WordTokens], spans: Sequence[TokenSpan], shortest: Seconds, duration: Seconds
 ) -> list[Word]:

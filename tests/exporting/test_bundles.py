@@ -127,11 +127,17 @@ def test_whisper_at_its_real_vocabulary(exported, clips):
     assert_same(bundle, source, clips[:1], beam_size=12)
 
 
-def test_whisper_jointly_with_ctc_and_an_rnnlm(exported, random_whisper, rnnlm):
-    options = {"ctc": TOY, "lm": rnnlm, "beam_size": 3, "sample_len": 5, "language": "en", "temperature": 0}
-    options |= {"ctc_language": "en", "lm_language": "en", "adaptive": False}
-    folder = exported(random_whisper[1], windows=30, **options)
-    assert_same(speechkit.load(folder), exact(random_whisper[1], **options), [speak("bad ace", 0)])
+def test_whisper_jointly_with_ctc_and_an_rnnlm(exported, clips, tmp_path):
+    (tmp_path / "text.txt").write_text("the weather changes\n" * 50)
+    speechkit.train_lm(tmp_path / "text.txt", tmp_path / "lm", model=NEMO / "ctc.nemo", size=16, epochs=1)
+    options = {
+        "ctc": NEMO / "ctc.nemo",
+        "lm": tmp_path / "lm",
+        "beam_size": 2,
+        "sample_len": 6,
+        "temperature": 0,
+    }
+    assert_same(speechkit.load(exported(TINY, **options)), exact(TINY, **options), clips[1:2])
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -1,5 +1,6 @@
 """What an accelerator needs of the code, shown without one. The last test runs where there is one."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import speechkit
 from speechkit import CTCPrefixScorer, Selection
-from speechkit.errors import DecodingError
+from speechkit.errors import AudioError, DecodingError
 from speechkit.models.checkpoint import Checkpoint
 from speechkit.models.loading import load_frame_model, open_checkpoint
 from speechkit.models.replayed import with_graphs
@@ -153,7 +154,7 @@ def test_decoding_makes_no_float64(random_whisper, name):
         {"sample_len": 4, "ctc": TOY, "language": "yo", "ctc_language": "yo"} if name == "whisper" else {}
     )
     asr = speechkit.load(model, precision="fp32", beam_size=3, hotwords=["face"], **options)
-    with Recording() as recording:
+    with Recording() as recording, suppress(AudioError):  # a random Whisper's text is in no script
         asr.transcribe(speak("face bad", 0))
     assert len(recording.calls) > 100 and torch.float64 not in {it.dtype for it in recording.tensors()}
 

@@ -76,10 +76,10 @@ def test_any_tokens_get_the_score_of_their_words(write, order, vocabulary):
     model, rows = random_model(WORDS, order), random_rows(vocabulary)
     lm = load_lm(write(as_arpa(model)), vocabulary)
     sentences = [vocabulary.decode(row).lower().replace(".'", " ").replace(",", " ").split() for row in rows]
-    scores, penalties = ([sum(own) for own in shares(scorer, rows, vocabulary.end)] for scorer in lm)
+    scores, penalties = ([sum(own) for own in shares(scorer, rows, vocabulary.end)] for scorer in lm[:2])
     assert scores == pytest.approx([plain_score(model, words) for words in sentences], abs=1e-3)
     assert penalties == [-sum(len(word) for word in words if word not in WORDS) for words in sentences]
-    for scorer in lm:
+    for scorer in lm[:2]:
         check_scorer(scorer, Encoded(torch.zeros(3, 2, 1), torch.tensor([2, 1, 2]), vocabulary=vocabulary))
 
 

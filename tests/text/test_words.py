@@ -3,7 +3,11 @@ import random
 import pytest
 
 from speechkit import PieceVocabulary, TokenSpan
-from speechkit.text.words import group_words
+from speechkit.text.words import split_tokens, time_words
+
+
+def group_words(spellings, *timing):
+    return time_words(list(split_tokens(spellings)), *timing)
 
 
 def words(pieces, spans, duration=100.0):

@@ -256,6 +256,6 @@ class WindowDecoder:
 
     def _needs_retry(self, task: _Task) -> bool:
         # Sampling a hard clip only trades one guess for another, so by default it takes a loop.
-        minds_doubt = task.recording.is_long or self.options.temperature is not None
+        minds_doubt = (task.recording.is_long and not task.is_retry) or self.options.temperature is not None
         best = task.outcome
         return best is not None and (best.looped or (minds_doubt and best.doubtful and not self.fusion.ctc))
