@@ -1,6 +1,7 @@
 """Sound that a model gave no words for, and how to put it to the model again. Positions are in samples."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from statistics import fmean
 
 from speechkit.audio.features import HOP
@@ -17,6 +18,7 @@ _SHORTEST_SPEECH = SAMPLE_RATE // 4
 _SHORTEST_GAP = 3 * SAMPLE_RATE // 2  # of sound; breaths and clicks between two words make less
 _MARGIN = SAMPLE_RATE // 5
 _SHORTEST_HALVED = 3 * SAMPLE_RATE
+_BRIEFEST_WORD = 0.06  # seconds
 _CREDIBLE_WORDS, _CREDIBLE_CONFIDENCE = 3, 0.5
 
 
@@ -34,6 +36,12 @@ def find_gaps(window: Window, words: Sequence[Word]) -> Iterator[Window]:
             and (gap := window.part(start, stop)).sound_after(0) >= _SHORTEST_GAP
         ):
             yield gap
+
+
+def without_invention(passage: Passage) -> Passage:
+    """Whisper may finish a sentence that its window cuts short. Those words take no time, and come again."""
+    crammed = list(takewhile(lambda word: word.end - word.start < _BRIEFEST_WORD, reversed(passage.words)))
+    return passage.between(0, crammed[-1].start) if crammed[1:] else passage
 
 
 def is_credible(passage: Passage) -> bool:

@@ -131,6 +131,8 @@ class _Walk:
             return
         if self.recording.is_long:
             passage = replace(passage, nbest=passage.nbest[:1])
+            if self._pipeline.invents and self._pipeline.follows_speech:
+                passage = gaps.without_invention(passage)
         is_checked = (
             self.recording.is_long and self._pipeline.follows_speech and piece.retries < gaps.MOST_RETRIES
         )

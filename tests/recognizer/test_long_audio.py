@@ -40,6 +40,7 @@ def run(asr, sample, monkeypatch):
 
         monkeypatch.setattr(WindowSearch, "__call__", scripted_search)
         monkeypatch.setattr(gaps, "find_gaps", lambda *_: [])  # a script has few words
+        monkeypatch.setattr(gaps, "without_invention", lambda passage: passage)  # at random times
         audio = sample[4000:-6000].repeat(int(seconds / 4) + 1)[: round(seconds * 16_000)]
         return asr.transcribe(audio, filters=[force], **options), prompts
 
