@@ -74,5 +74,5 @@ def next_window(tape: Tape, position: int, sizes: WindowSizes, is_long: bool) ->
         elif is_long and lead > _LONGEST_LEAD:
             position += lead - _KEPT_LEAD
         else:
-            return Window(position, samples, sound, overlap)
+            return Window(position, samples.clone() if is_long else samples, sound, overlap)  # frees the rest
     return None

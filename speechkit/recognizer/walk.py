@@ -35,6 +35,7 @@ def transcribe(
             for piece, passage in zip(batch, decode(batch), strict=True):
                 by_recording[piece.recording].accept(piece, passage)
             progress(sum(walk.share_done for walk in walks))
+        pieces.clear()  # before the next round is read
     return [walk.finish(calibration) for walk in walks]
 
 
