@@ -30,6 +30,7 @@ class FramePipeline:
 
     def __init__(self, model: FrameModel, options: Options, store: ScorerStore, has_hotwords: bool) -> None:
         self.model, self.options, self.sizes = model, options, model.window_sizes
+        self.device = torch.device(model.device)
         self.search, self.fusion = plan_search(model, options, store, has_hotwords)
         self.weights, self.length_penalty = self.fusion.weights, self.search.length_penalty
         self.language = model.language or options.language
@@ -38,7 +39,7 @@ class FramePipeline:
         self.batch_size = options.batch_size or max(1, min(_BATCH_SIZE, rows // (self.fusion.beam_size or 1)))
 
     def batches(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-        budget = min(_BATCH_SAMPLES, free_memory(torch.device(self.model.device)) // 2 // _BYTES_A_SAMPLE)
+        budget = min(_BATCH_SAMPLES, free_memory(self.device) // 2 // _BYTES_A_SAMPLE)
         queue = sorted(pieces, key=lambda piece: -len(piece.window.samples))
         while queue:
             fitting = max(1, min(self.batch_size, budget // len(queue[0].window.samples)))

@@ -53,6 +53,7 @@ class Pipeline(Protocol):
     """A model under one set of options."""
 
     options: Options
+    device: torch.device
     fusion: "Fusion"
     weights: dict[str, float]
     """Of every share."""

@@ -20,7 +20,8 @@ from speechkit.transcript import Hypothesis, Seconds, Transcript
 
 _log = logging.getLogger("speechkit")
 
-_ROUND_SAMPLES = 480 * SAMPLE_RATE  # of long recordings, read before any of it is decoded
+# Of long recordings, read before any of it is decoded. On a CPU, more only fragments the heap.
+_CPU_ROUND, _ROUND = 240 * SAMPLE_RATE, 960 * SAMPLE_RATE
 
 
 def transcribe(
@@ -30,7 +31,7 @@ def transcribe(
     walks = [_Walk(pipeline, clip) for clip in clips]
     by_recording = {walk.recording: walk for walk in walks}
     decode = _Halving(pipeline)
-    while pieces := list(_next_round(walks)):
+    while pieces := list(_next_round(walks, _CPU_ROUND if pipeline.device.type == "cpu" else _ROUND)):
         for batch in pipeline.batches(pieces):
             for piece, passage in zip(batch, decode(batch), strict=True):
                 by_recording[piece.recording].accept(piece, passage)
@@ -60,8 +61,7 @@ class _Halving:
         return passages
 
 
-def _next_round(walks: Sequence["_Walk"]) -> Iterator[Piece]:
-    room = _ROUND_SAMPLES
+def _next_round(walks: Sequence["_Walk"], room: int) -> Iterator[Piece]:
     for walk in walks:
         yield from walk.take_retries()
         while (room > 0 or walk.waits_each_window) and (piece := walk.take_next()):

@@ -24,7 +24,7 @@ class WhisperPipeline:
 
     def __init__(self, model: Whisper, options: Options, store: ScorerStore, has_hotwords: bool) -> None:
         options.refuse_other_families("Whisper", model.name)
-        self.model, self.options = model, options
+        self.model, self.options, self.device = model, options, model.backend.device
         self.fusion = store.fuse(options, "Whisper", {"decoder": 1.0}, has_hotwords)
         self._decoder = WindowDecoder(model, options, self.fusion)
         self.weights, self.language = self._decoder.weights, self._decoder.language
@@ -62,8 +62,7 @@ class WhisperPipeline:
         return self._decoder.decode(batch)
 
     def _choose_batch_size(self) -> int:
-        device = self.model.backend.device
-        budget = free_memory(device) // 4
-        budget = min(budget, _CPU_BATCH_BYTES) if device.type == "cpu" else budget
+        budget = free_memory(self.device) // 4
+        budget = min(budget, _CPU_BATCH_BYTES) if self.device.type == "cpu" else budget
         rows = self.fusion.beam_size or self.options.best_of or 1
         return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))

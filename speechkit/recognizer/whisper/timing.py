@@ -18,6 +18,7 @@ from speechkit.text.whisper import TIMESTAMP_STEP, WhisperVocabulary
 from speechkit.transcript import Hypothesis, TokenSpan
 
 _MOST_SPELLINGS, _ROWS = 7, 128
+_FORCED_TOKENS = 448
 _MARK = re.compile(rb" ?[!-/:-@[-`{-~]+")
 
 
@@ -31,7 +32,15 @@ def whisper_spans(
     """A span for each token. The model reads the text without timestamps, which get spans of no length."""
     end = model.vocabulary.end
     texts = [[token for token in hypothesis.tokens if token < end] for hypothesis in hypotheses]
-    read = force_attention(model.decoder, memory, prompts, texts, frames, model.alignment_heads)
+    size = max(
+        1, _FORCED_TOKENS // max(map(len, texts))
+    )  # windows at once, which bounds the attention's memory
+    read = []
+    for first in range(0, len(texts), size):
+        some, own = slice(first, first + size), memory.take(range(len(texts))[first : first + size])
+        read += force_attention(
+            model.decoder, own, prompts[some], texts[some], frames[some], model.alignment_heads
+        )
     # In few calls, since the projection's cost is in reading its weights.
     features, letters = (
         torch.cat([own[:-1] for own, _ in read]),
