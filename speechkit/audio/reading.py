@@ -49,9 +49,7 @@ def opening(source: str | os.PathLike[str] | BytesIO) -> Iterator[InputContainer
         if not (file.getbuffer().nbytes if isinstance(file, BytesIO) else file.peek(1)):
             raise AudioError("the file is empty")
         # No protocols, so that a playlist cannot make FFmpeg open other files or the network.
-        with av.open(
-            file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore"
-        ) as container:
+        with av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             if not container.streams.audio:
                 raise AudioError("the file has no audio stream")
             yield container

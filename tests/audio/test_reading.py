@@ -141,3 +141,10 @@ def test_a_playlist_cannot_open_other_files(tmp_path, monkeypatch):
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
     with pytest.raises(AudioError):
         read_audio("list.wav")
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    path = write_wav(tmp_path / "a.wav", [tone(16_000)], 16_000)
+    head, data, samples = path.read_bytes().partition(b"data")
+    path.write_bytes(head + b"LIST\x12\0\0\0INFOINAM\x06\0\0\0caf\xe9\xff\0" + data + samples)
+    assert_is_the_tone(read_audio(path))
