@@ -15,10 +15,12 @@ from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.errors import OptionError
 from speechkit.exporting.masking import masking
 from speechkit.exporting.parts import Part, divide, integers
+from speechkit.models.ctc import WAV2VEC2_TYPES
 from speechkit.models.frames import FrameModel
 from speechkit.models.parakeet.encoder import FastConformer
 from speechkit.models.seamless import TranslationModel
-from speechkit.models.transformers_encoder import PLAIN_ATTENTION, TransformersEncoder, centre_keys
+from speechkit.models.transformers_encoder import TransformersEncoder
+from speechkit.models.wav2vec2.encoder import Wav2Vec2
 from speechkit.models.whisper.model import Whisper
 from speechkit.runtime.encoder import AUDIO, ENCODED
 
@@ -62,14 +64,13 @@ def _stages(model: Whisper | FrameModel) -> _Stages:
         return _whisper(model)
     if isinstance(model.encoder, FastConformer):
         return _conformer(model.encoder)
-    if isinstance(model.encoder, TransformersEncoder):
-        if isinstance(model, TranslationModel):
-            return _seamless(model.encoder.network, model.encoder.extractor)
-        if model.encoder.network.config.model_type in PLAIN_ATTENTION:
-            return _wav2vec2(model.encoder.network, model.encoder.extractor)
+    if isinstance(model.encoder, Wav2Vec2):
+        return _wav2vec2(model.encoder)
+    if isinstance(model, TranslationModel) and isinstance(model.encoder, TransformersEncoder):
+        return _seamless(model.encoder.network, model.encoder.extractor)
     raise OptionError(
         f"model {model.name!r} cannot be exported; Whisper, FastConformer, SeamlessM4T and these can: "
-        + ", ".join(PLAIN_ATTENTION)
+        + ", ".join(WAV2VEC2_TYPES)
     )
 
 
@@ -96,28 +97,16 @@ def _conformer(encoder: FastConformer) -> _Stages:
     return _Stages("mel", front, encode)
 
 
-def _wav2vec2(network: Any, extractor: Any) -> _Stages:
+def _wav2vec2(encoder: Wav2Vec2) -> _Stages:
     """Its convolutions go with the front end, since the Neural Engine takes no axis as long as a waveform."""
-    centre_keys(network)
-    convolutions = network.base_model.feature_extractor
 
     def front(audio: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
-        if extractor.do_normalize:
-            audio = standardise(audio[:, None], length, correction=0, variance_floor=1e-7)[:, 0]
-        with masking(convolutions, len(audio), length) as lengths:
-            features = convolutions(audio[None])
-        return features, lengths[features.shape[2]]
+        lengths = [length]
+        for layer in encoder.convolutions:
+            lengths.append(divide(lengths[-1] - layer.convolve.width, layer.convolve.stride) + 1)
+        return encoder.features(audio, lengths).T[None], lengths[-1]
 
-    def encode(features: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
-        network.base_model.feature_extractor = torch.nn.Identity()
-        try:
-            with masking(network, features.shape[2], length) as lengths:
-                logits = network(features).logits[0]
-        finally:
-            network.base_model.feature_extractor = convolutions
-        return logits, lengths[len(logits)]
-
-    return _Stages("features", front, encode)
+    return _Stages("features", front, lambda x, length: (encoder.encode_window(x[0].T, length), length))
 
 
 def _seamless(network: Any, extractor: Any) -> _Stages:

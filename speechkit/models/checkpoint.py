@@ -102,20 +102,32 @@ class Checkpoint:
             raise self.error(f"its weights lack {key}")
         return self._readers[key]().float()
 
+    def audio_settings(self) -> dict[str, Any]:
+        """Those of its feature extractor."""
+        return self.json("processor_config.json").get("feature_extractor") or self.json(
+            "preprocessor_config.json"
+        )
+
+    def overlay(self, *filenames: str) -> None:
+        """The first of these files that it has gives weights in the place of its own."""
+        path = next(filter(None, map(self.file, filenames)), None)
+        if path is None:
+            raise self.error(f"it lacks {filenames[0]}")
+        self._readers |= self._readers_of(path)
+
     @cached_property
     def _readers(self) -> dict[str, Callable[[], Tensor]]:
-        readers: dict[str, Callable[[], Tensor]] = {}
-        for path in self._weight_files():
-            if path.suffix != ".safetensors":
-                readers |= {key: tensor.detach for key, tensor in self._unpickle(path, path.name).items()}
-                continue
-            try:
-                with safe_open(path, "pt") as file:
-                    keys = file.keys()
-            except (SafetensorError, OSError) as error:
-                raise self.error(f"cannot read {path.name}: {first_line(error)}") from error
-            readers |= {key: partial(_read_tensor, path, key) for key in keys}
-        return readers
+        return {key: read for path in self._weight_files() for key, read in self._readers_of(path).items()}
+
+    def _readers_of(self, path: Path) -> dict[str, Callable[[], Tensor]]:
+        if path.suffix != ".safetensors":
+            return {key: tensor.detach for key, tensor in self._unpickle(path, path.name).items()}
+        try:
+            with safe_open(path, "pt") as file:
+                keys = file.keys()
+        except (SafetensorError, OSError) as error:
+            raise self.error(f"cannot read {path.name}: {first_line(error)}") from error
+        return {key: partial(_read_tensor, path, key) for key in keys}
 
     def _unpickle(self, file: Path | IO[bytes], filename: str) -> dict[str, Tensor]:
         try:

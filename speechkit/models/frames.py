@@ -5,6 +5,8 @@ Axes: B utterances, T frames, D features or labels.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
+from math import ceil
 from typing import Protocol
 
 import torch
@@ -16,7 +18,7 @@ from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.audio.windows import WindowSizes
 from speechkit.cancellation import check_cancelled
 from speechkit.errors import ModelError
-from speechkit.nn.lanes import map_in_lanes
+from speechkit.nn.lanes import lane_count, map_in_lanes
 from speechkit.scorers.attention import AttentionDecoder
 from speechkit.scorers.interface import Encoded
 from speechkit.search.transducer import Joint, Predictor
@@ -24,6 +26,9 @@ from speechkit.text.pieces import PieceVocabulary
 from speechkit.transcript import Seconds
 
 _WINDOW_SIZES = WindowSizes(40 * SAMPLE_RATE, 10 * SAMPLE_RATE, 30 * SAMPLE_RATE, SAMPLE_RATE)
+_PROBE_SAMPLES = 15_360  # a whole number of frames at any usual rate
+_CPU_FRAMES = 640  # enough to keep the matrix products efficient, and their activations in the cache
+_FEWEST_LANE_FRAMES = 128  # each lane reads all the weights, which fewer frames do not repay
 
 Part = dict[str, Tensor]
 """What an encoder gave for one utterance, without padding."""
@@ -119,6 +124,13 @@ class _WithHead:
         return self.head(output), lengths
 
 
+def measure_frame_duration(encode: Callable[[Tensor], Tensor]) -> Seconds:
+    """Of a function of one waveform to its frames [T, D]."""
+    with torch.no_grad():
+        shorter, longer = (len(encode(torch.zeros(n * _PROBE_SAMPLES))) for n in (1, 2))
+    return _PROBE_SAMPLES / SAMPLE_RATE / (longer - shorter)
+
+
 def encode_each(
     encode: Callable[[Tensor], Tensor], waveforms: Sequence[Tensor], fewest_samples: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
@@ -129,6 +141,25 @@ def encode_each(
         return encode(F.pad(waveform, (0, max(0, fewest_samples - len(waveform)))))
 
     return pad_frames(map_in_lanes(padded, waveforms, list(map(len, waveforms)), device))
+
+
+def encode_in_parts(
+    encode: Callable[[Sequence[Tensor]], list[Tensor]],
+    waveforms: Sequence[Tensor],
+    frame_duration: Seconds,
+    device: torch.device,
+) -> tuple[Tensor, Tensor]:
+    """The same from a function of several waveforms. On a CPU it gets parts of about equal length."""
+    lanes, frames = lane_count(device), sum(map(len, waveforms)) / SAMPLE_RATE / frame_duration
+    lanes = lanes if frames >= lanes * _FEWEST_LANE_FRAMES else 1
+    count = lanes * max(1, ceil(frames / lanes / _CPU_FRAMES)) if device.type == "cpu" else 1
+    parts: list[dict[int, Tensor]] = [{} for _ in range(min(count, len(waveforms)))]
+    for index, waveform in sorted(enumerate(waveforms), key=lambda pair: -len(pair[1])):
+        min(parts, key=lambda part: (sum(map(len, part.values())), len(part)))[index] = waveform
+    inputs = [list(part.values()) for part in parts]
+    encoded = map_in_lanes(encode, inputs, [sum(map(len, part)) for part in inputs], device)
+    by_index = dict(zip(chain(*parts), chain(*encoded), strict=True))
+    return pad_frames([by_index[index] for index in range(len(waveforms))])
 
 
 def pad_frames(outputs: list[Tensor]) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from speechkit.errors import OptionError
 from speechkit.models import seamless
 from speechkit.models.checkpoint import Checkpoint
-from speechkit.models.ctc_adapter import load_transformers_ctc
+from speechkit.models.ctc import load_ctc_model
 from speechkit.models.espnet.files import EspnetCheckpoint
 from speechkit.models.espnet.model import load_hybrid, read_espnet_vocabulary
 from speechkit.models.frames import FrameModel
@@ -79,9 +79,9 @@ def _load_frame_model(
         raise OptionError(f"head=ctc: model {checkpoint.name!r} has no CTC head")
     if head == "transducer" and not has_transducer:
         raise OptionError(f"head=transducer: model {checkpoint.name!r} is a CTC model")
-    if kind not in parakeet.MODEL_TYPES:
-        return load_transformers_ctc(checkpoint, backend, language)
     try:
+        if kind not in parakeet.MODEL_TYPES:
+            return load_ctc_model(checkpoint, backend, language)
         load = parakeet.load_transducer if has_transducer and head != "ctc" else parakeet.load_ctc
         return load(checkpoint, backend)
     except KeyError as error:

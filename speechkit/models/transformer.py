@@ -15,7 +15,7 @@ from speechkit.nn.onednn import Activation
 from speechkit.scorers.interface import Encoded
 
 
-def _projections(attention: Weights, parts: str, heads: int) -> Layer:
+def projections(attention: Weights, parts: str, heads: int) -> Layer:
     """The projections named in `parts` ("q", "k", "v") as one layer, with the queries' scale folded in."""
     weights, biases = [], []
     for part in parts:
@@ -34,7 +34,7 @@ class Block(nn.Module):
         super().__init__()
         self.heads = heads
         self.self_norm = (weights / "self_attn_layer_norm").layer_norm()
-        self.self_in = _projections(weights / "self_attn", "qkv", heads)
+        self.self_in = projections(weights / "self_attn", "qkv", heads)
         self.self_out = (weights / "self_attn.out_proj").linear()
         self.feed_norm = (weights / "final_layer_norm").layer_norm()
         self.feed_in = (weights / "fc1").linear(activation)
@@ -53,8 +53,8 @@ class _DecoderBlock(Block):
         super().__init__(weights, heads, activation)
         self.index = index
         self.cross_norm = (weights / "encoder_attn_layer_norm").layer_norm()
-        self.cross_query = _projections(weights / "encoder_attn", "q", heads)
-        self.cross_memory = _projections(weights / "encoder_attn", "kv", heads)
+        self.cross_query = projections(weights / "encoder_attn", "q", heads)
+        self.cross_memory = projections(weights / "encoder_attn", "kv", heads)
         self.cross_out = (weights / "encoder_attn.out_proj").linear()
 
     def remember(self, output: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """A speech encoder of transformers, running on our linear layers.
 
-Axes: B utterances, T frames, C channels, V labels.
+Axes: T frames, V labels.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,11 @@ from torch.nn.utils import parametrize
 
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.cancellation import check_cancelled
-from speechkit.models.frames import encode_each
-from speechkit.nn.attention import attend_sequences
+from speechkit.models.frames import encode_each, measure_frame_duration
 from speechkit.nn.backend import Backend
 from speechkit.nn.swapping import faster_layer
 
-_PROBE_SAMPLES = 10_240  # a whole number of frames at any usual rate
 _FEWEST_SAMPLES = 1600  # convolutions refuse less than their own span
-PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat")  # no mask or bias
 _FUSABLE = (["conv", "activation"], ["intermediate_dense", "intermediate_act_fn"])
 
 
@@ -40,11 +37,9 @@ class TransformersEncoder:
             module.register_forward_pre_hook(lambda layer, _: called.add(layer))
             for module in network.modules()
         ]
-        with torch.no_grad():
-            shorter, longer = (len(self._logits(torch.zeros(n * _PROBE_SAMPLES))) for n in (1, 2))
+        self.frame_duration = measure_frame_duration(self._logits)
         for hook in hooks:
             hook.remove()
-        self.frame_duration = _PROBE_SAMPLES / SAMPLE_RATE / (longer - shorter)
 
         _swap_layers(network, called, backend)
         self._backend = backend
@@ -69,28 +64,8 @@ class TransformersEncoder:
         return logits[: int(count(inputs["attention_mask"]))] if count and is_masked else logits
 
 
-class Centred(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        """[B, T, C] without its mean over time."""
-        return x - x.mean(1, keepdim=True)
-
-
-def centre_keys(network: nn.Module) -> None:
-    """What all keys share cannot change the softmax, but in wav2vec2 it drives scores past 10,000, where half
-    precision has no digits left for the rest."""
-    for parent in list(network.modules()):
-        if (keys := getattr(parent, "k_proj", None)) and not isinstance(keys, nn.Sequential):
-            getattr(keys, "linear", keys).bias = None
-            parent.register_module("k_proj", nn.Sequential(Centred(), keys))
-
-
 def _swap_layers(network: Any, called: set[nn.Module], backend: Backend) -> None:
     """Moves `network` from fp32 on the CPU to `backend`."""
-    import transformers
-
-    is_plain = network.config.model_type in PLAIN_ATTENTION
-    if is_plain and backend.precision != "fp32":
-        centre_keys(network)
     for parent in list(network.modules()):
         children = dict(parent.named_children())
         for name, layer in children.items():
@@ -100,9 +75,6 @@ def _swap_layers(network: Any, called: set[nn.Module], backend: Backend) -> None
                 if follower:
                     setattr(parent, follower, nn.Identity())
     network.to(backend.device, backend.dtype)
-    if is_plain:
-        transformers.AttentionInterface.register("speechkit", _attend)
-        network.set_attn_implementation("speechkit")
 
 
 def _gelu_after(name: str, children: dict[str, nn.Module]) -> str | None:
@@ -113,13 +85,3 @@ def _gelu_after(name: str, children: dict[str, nn.Module]) -> str | None:
         if name == layer and alone and type(children[follower]).__name__ == "GELUActivation":
             return follower
     return None
-
-
-def _attend(
-    module: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
-    """[B, H, T, K] each -> [B, T, H, K], as transformers asks of an attention function."""
-    queries = queries * (options.get("scaling") or queries.shape[3] ** -0.5)
-    queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
-    attended = attend_sequences(queries, keys, values, options.get("frame_bias"))
-    return attended.unflatten(2, (queries.shape[2], -1)), None

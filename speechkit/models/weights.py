@@ -27,6 +27,9 @@ class Weights:
     def __getitem__(self, name: str) -> Tensor:
         return self.checkpoint.tensor(self.prefix + name)
 
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.checkpoint
+
     def placed(self, name: str) -> Tensor:
         return self.backend.place(self[name])
 
@@ -43,9 +46,7 @@ class Weights:
     def affine(self) -> tuple[Tensor, Tensor]:
         """The weight as a matrix [out, in], and the bias, which is zeros where the layer has none."""
         weight = self["weight"].flatten(1)
-        return weight, self["bias"] if f"{self.prefix}bias" in self.checkpoint else weight.new_zeros(
-            len(weight)
-        )
+        return weight, self["bias"] if "bias" in self else weight.new_zeros(len(weight))
 
     def linear(self, activation: Activation = "none", scale: float = 1.0) -> Layer:
         """A linear layer or a pointwise convolution, times `scale` before the activation."""

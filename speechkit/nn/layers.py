@@ -12,7 +12,7 @@ from speechkit.nn.onednn import Activation
 
 Layer = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[Activation, Layer] = {
+ACTIVATIONS: dict[Activation, Layer] = {
     "none": lambda x: x,
     "gelu": F.gelu,
     "relu": F.relu_,
@@ -33,7 +33,7 @@ class Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.packed:
             return onednn.linear(x, self.weight, self.bias, self.activation)
-        return _ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
+        return ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
 
 
 class Int8Linear(nn.Module):
@@ -61,7 +61,7 @@ class Int8Linear(nn.Module):
         out = (
             out.mul_(row_scales) if self.bias is None else torch.addcmul(self.bias, out, row_scales, out=out)
         )
-        return _ACTIVATIONS[self.activation](out)
+        return ACTIVATIONS[self.activation](out)
 
 
 def spare_rows(rows: int) -> int:

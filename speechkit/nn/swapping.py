@@ -4,12 +4,12 @@ Axes: B utterances, T frames, C channels.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from speechkit.nn import onednn
 from speechkit.nn.backend import Backend
-from speechkit.nn.layers import spare_rows
+from speechkit.nn.convolution import Convolution, normalise_groups
+from speechkit.nn.layers import Layer
 from speechkit.nn.onednn import Activation
 
 
@@ -41,24 +41,14 @@ class _Conv1d(nn.Module):
 
     def __init__(self, layer: nn.Conv1d, backend: Backend, activation: Activation) -> None:
         super().__init__()
-        self.kernel_size, self.stride, self.padding = (
-            layer.kernel_size,
-            layer.stride,
-            (int(layer.padding[0]),),
+        self.kernel_size, self.stride, self.padding = layer.kernel_size, layer.stride, layer.padding
+        weight, bias = backend.place(layer.weight), None if layer.bias is None else backend.place(layer.bias)
+        self.convolve: Layer = Convolution(
+            weight, bias, layer.stride[0], int(layer.padding[0]), layer.groups, activation
         )
-        self.groups, self.activation = layer.groups, activation
-        self.weight = onednn.pack_convolution(backend.place(layer.weight), layer.stride[0], layer.groups)
-        self.bias = None if layer.bias is None else backend.place(layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        (width,), (stride,), (padding,) = self.kernel_size, self.stride, self.padding
-        frames = x.mT
-        length = (frames.shape[1] + 2 * padding - width) // stride + 1
-        if padding:  # the copy is needed anyway, so it also saves building a kernel for each length
-            frames = F.pad(frames, (0, 0, padding, padding + spare_rows(frames.shape[1])))
-        return onednn.convolve(frames, self.weight, self.bias, stride, self.groups, self.activation)[
-            :, :length
-        ].mT
+        return self.convolve(x.mT).mT
 
 
 class _GroupNorm(nn.Module):
@@ -69,5 +59,5 @@ class _GroupNorm(nn.Module):
         self.layer = layer
 
     def forward(self, x: Tensor) -> Tensor:
-        normalised: Tensor = self.layer(x.mT[:, None].permute(0, 3, 1, 2))
-        return normalised[:, :, 0]
+        layer = self.layer
+        return normalise_groups(x.mT, layer.num_groups, layer.weight, layer.bias, layer.eps).mT

@@ -10,7 +10,7 @@ from torch import Tensor
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.errors import first_line
 from speechkit.models.espnet.files import EspnetCheckpoint
-from speechkit.models.frames import encode_each
+from speechkit.models.frames import encode_each, measure_frame_duration
 
 _FEWEST_SAMPLES = 4000  # subsampling refuses less than its own span
 # These load further checkpoints, with code, from wherever the config says.
@@ -48,9 +48,7 @@ class EspnetEncoder:
         self._network.decoder = None
         self._network.to(device).eval()
         self._device = device
-        with torch.no_grad():
-            shorter, longer = (len(self._encode(torch.zeros(n * 15_360, device=device))) for n in (1, 2))
-        self.frame_duration = 15_360 / SAMPLE_RATE / (longer - shorter)
+        self.frame_duration = measure_frame_duration(lambda silence: self._encode(silence.to(device)))
 
     def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         return encode_each(self._encode, waveforms, _FEWEST_SAMPLES, self._device)

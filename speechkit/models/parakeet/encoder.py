@@ -4,8 +4,6 @@ Axes: B utterances, T frames, F mel bands, C channels, D features.
 """
 
 from collections.abc import Sequence
-from itertools import chain
-from math import ceil
 from typing import Any
 
 import torch
@@ -15,15 +13,11 @@ from torch import Tensor
 from speechkit.audio.features import NormalisedLogMel
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.cancellation import check_cancelled
-from speechkit.models.frames import pad_frames
+from speechkit.models.frames import encode_in_parts
 from speechkit.models.parakeet.conformer import ConformerBlock
 from speechkit.models.weights import Weights
-from speechkit.nn.lanes import lane_count, map_in_lanes
 from speechkit.nn.layers import Layer
 from speechkit.nn.packing import Layout, OneWindow, Packing
-
-_CPU_FRAMES = 640  # enough to keep the matrix products efficient, and their activations in the cache
-_FEWEST_LANE_FRAMES = 128  # each lane reads all the weights, which fewer frames do not repay
 
 
 class FastConformer:
@@ -45,12 +39,7 @@ class FastConformer:
         ]
 
     def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        device = self.features.filters.device
-        parts = self._share_out(waveforms) if device.type == "cpu" else [list(range(len(waveforms)))]
-        inputs = [[waveforms[index] for index in part] for part in parts]
-        encoded = map_in_lanes(self._encode, inputs, [sum(map(len, part)) for part in inputs], device)
-        by_index = dict(zip(chain(*parts), chain(*encoded), strict=True))
-        return pad_frames([by_index[index] for index in range(len(waveforms))])
+        return encode_in_parts(self._encode, waveforms, self.frame_duration, self.features.filters.device)
 
     def _encode(self, waveforms: Sequence[Tensor]) -> list[Tensor]:
         inputs = []
@@ -71,16 +60,6 @@ class FastConformer:
             check_cancelled()
             x = block(x, layout)
         return self.head(x)
-
-    def _share_out(self, waveforms: Sequence[Tensor]) -> list[list[int]]:
-        """The utterances in parts of about equal length, as many for each lane."""
-        frames = sum(map(len, waveforms)) / SAMPLE_RATE / self.frame_duration
-        lanes = lane_count(torch.device("cpu"))
-        lanes = lanes if frames >= lanes * _FEWEST_LANE_FRAMES else 1
-        parts: list[list[int]] = [[] for _ in range(lanes * max(1, ceil(frames / lanes / _CPU_FRAMES)))]
-        for index in sorted(range(len(waveforms)), key=lambda index: -len(waveforms[index])):
-            min(parts, key=lambda part: sum(len(waveforms[held]) for held in part)).append(index)
-        return [part for part in parts if part]
 
 
 class Subsampling:

@@ -64,9 +64,7 @@ def load_transducer(checkpoint: Checkpoint, backend: Backend) -> TransducerModel
 def _load_encoder(weights: Weights, head: Layer) -> FastConformer:
     checkpoint = weights.checkpoint
     config: dict[str, Any] = checkpoint.config["encoder_config"]
-    audio = checkpoint.json("processor_config.json").get("feature_extractor") or checkpoint.json(
-        "preprocessor_config.json"
-    )
+    audio = checkpoint.audio_settings()
     for name, supported in (_FIXED_SETTINGS | {"num_key_value_heads": config["num_attention_heads"]}).items():
         if (value := (config | audio).get(name, supported)) != supported:
             raise checkpoint.error(f"a FastConformer with {name}={value!r} is not supported")

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,8 @@ from safetensors.torch import save_file
 
 import speechkit
 from speechkit.errors import ModelError, OptionError
+from speechkit.models.wav2vec2 import encoder
+from speechkit.nn.packing import Packing
 
 VOCAB = {"<pad>": 0, "<unk>": 1, "|": 2, "a": 3, "b": 4, "é": 5}
 SIZES = {
@@ -22,6 +25,8 @@ def save_random(folder, kind, vocab=VOCAB, **settings):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **SIZES | settings)
     model = transformers.AutoModelForCTC.from_config(config).eval()
+    for parameter in model.parameters():  # biases and norms start as zeros and ones
+        parameter.data += torch.randn_like(parameter) / 10 * (parameter.dim() == 1)
     model.save_pretrained(folder)
     bert = kind == "wav2vec2-bert"
     extractor = (
@@ -40,21 +45,23 @@ def assert_same_logits(asr, model, extractor, clips):
         torch.testing.assert_close(output[:length], expected, atol=1e-3, rtol=1e-3)
 
 
+LARGE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+KINDS = ["wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat"]
+OTHER_KINDS = ["wavlm", "sew", "wav2vec2-conformer", "wav2vec2-bert"]
+
+
 @pytest.mark.parametrize(
-    "kind",
+    ("kind", "settings"),
     [
-        "wav2vec2",
-        "hubert",
-        "wavlm",
-        "data2vec-audio",
-        "unispeech-sat",
-        "sew",
-        "wav2vec2-conformer",
-        "wav2vec2-bert",
+        *((kind, {}) for kind in KINDS + OTHER_KINDS),
+        ("wav2vec2", LARGE | {"layer_norm_eps": 0.01, "num_conv_pos_embeddings": 7}),
+        ("wav2vec2", {"hidden_act": "relu"}),
+        ("hubert", LARGE | {"feat_proj_layer_norm": False}),
+        ("hubert", {"conv_pos_batch_norm": True}),
     ],
 )
-def test_a_batch_equals_transformers_on_each_clip(tmp_path, sample, kind):
-    model, extractor = save_random(tmp_path, kind)
+def test_a_batch_equals_transformers_on_each_clip(tmp_path, sample, kind, settings):
+    model, extractor = save_random(tmp_path, kind, **settings)
     asr = speechkit.load(tmp_path, precision="fp32", device="cpu")
     assert_same_logits(asr, model, extractor, [sample[:16_000], sample[:50_321], sample[9000:60_000]])
     assert asr.model.encoder.frame_duration == 0.02
@@ -62,6 +69,14 @@ def test_a_batch_equals_transformers_on_each_clip(tmp_path, sample, kind):
     for precision in ("bf16", "int8"):
         rounded = speechkit.load(tmp_path, precision=precision, device="cpu").model.encode([sample]).output
         assert 0 < (rounded - exact).norm() < 0.3 * exact.norm()
+
+
+@pytest.mark.parametrize("kind", ["wav2vec2", "data2vec-audio"])
+def test_a_padded_batch_as_on_an_accelerator_is_the_same(tmp_path, sample, kind, monkeypatch):
+    model, extractor = save_random(tmp_path, kind)
+    monkeypatch.setattr(encoder, "Packing", partial(Packing, padded=True))
+    asr = speechkit.load(tmp_path, precision="fp32", device="cpu")
+    assert_same_logits(asr, model, extractor, [sample[:9000], sample[:30_321], sample[9000:20_000]])
 
 
 def test_mms_takes_its_adapter_and_vocabulary_from_the_language(tmp_path, sample):

@@ -1,0 +1,1 @@
+"""wav2vec2 and the models of its architecture."""
