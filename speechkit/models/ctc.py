@@ -61,4 +61,4 @@ def _load_encoder(checkpoint: Checkpoint, backend: Backend, audio: dict[str, Any
         extractor = transformers.AutoFeatureExtractor.from_pretrained(
             checkpoint.location, trust_remote_code=False
         )
-    return TransformersEncoder(load_pretrained(checkpoint, "AutoModelForCTC"), extractor, backend)
+    return TransformersEncoder(load_pretrained(checkpoint, "AutoModelForCTC"), extractor, backend.cautious)

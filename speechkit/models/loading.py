@@ -64,10 +64,10 @@ def _load_frame_model(
     checkpoint: Checkpoint, backend: Backend, head: str | None, language: str | None
 ) -> FrameModel:
     if isinstance(checkpoint, EspnetCheckpoint):
-        return load_hybrid(checkpoint, backend)
+        return load_hybrid(checkpoint, backend.cautious)
     kind = checkpoint.config.get("model_type")
     if kind in seamless.MODEL_TYPES:
-        return seamless.load_seamless(checkpoint, backend)
+        return seamless.load_seamless(checkpoint, backend.cautious)
     classes = checkpoint.config.get("architectures") or []
     if kind not in parakeet.MODEL_TYPES and not any(name.endswith("ForCTC") for name in classes):
         raise checkpoint.error(

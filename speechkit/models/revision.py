@@ -35,4 +35,4 @@ def identity(checkpoint: Checkpoint, backend: Backend, *settings: object) -> str
     """All that an encoder's output depends on, besides the audio."""
     name, path = checkpoint.name, Path(checkpoint.name).expanduser()
     files = str(path.resolve()) if path.exists() else name, checkpoint.commit or revision(name)
-    return repr((*files, backend.device.type, backend.precision, *settings))
+    return repr((*files, backend.device.type, backend.precision, backend.cautious.precision, *settings))

@@ -18,7 +18,7 @@ def mask_to_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
     """A few queries [B, H, Q, D] over keys and values [B, H, T, D], as in a decoder step."""
-    if not (onednn.serves(queries) or torch.compiler.is_exporting()):
+    if not (onednn.is_faster_than_blas(queries) or torch.compiler.is_exporting()):
         return F.scaled_dot_product_attention(queries, keys, values, bias, scale=1.0)
     # The CPU's fused kernel is up to five times slower at these shapes.
     scores = queries.contiguous() @ keys.mT
@@ -29,7 +29,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = 
 
 def attend_sequences(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
     """Many queries [B, Q, H, D] over keys and values [B, T, H, D] with `bias` [B, T] -> [B, Q, H * D]."""
-    if not onednn.serves(queries) or queries.shape[1] * keys.shape[1] < _FEW_SCORES:
+    if not onednn.is_faster_than_blas(queries) or queries.shape[1] * keys.shape[1] < _FEW_SCORES:
         queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
         mask = None if bias is None else bias[:, None, None]
         return attend(queries, keys, values, mask).transpose(1, 2).flatten(2)

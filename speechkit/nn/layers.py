@@ -14,7 +14,7 @@ Layer = Callable[[Tensor], Tensor]
 
 ACTIVATIONS: dict[Activation, Layer] = {
     "none": lambda x: x,
-    "gelu": F.gelu,
+    "gelu": lambda x: F.gelu(x) if torch.compiler.is_exporting() else torch.ops.aten.gelu_.default(x),
     "relu": F.relu_,
     "swish": partial(F.silu, inplace=True),
 }
@@ -34,34 +34,6 @@ class Linear(nn.Module):
         if self.packed:
             return onednn.linear(x, self.weight, self.bias, self.activation)
         return ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
-
-
-class Int8Linear(nn.Module):
-    """`Linear` in int8 on the CPU, with a scale for each output channel and each input row.
-
-    Scales by row keep a row's result independent of its batch mates, and of Whisper's outsized frames.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, activation: Activation = "none") -> None:
-        super().__init__()
-        self.scales = weight.abs().amax(1).clamp(min=1e-12).float() / onednn.int8_weight_limit()  # [out]
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
-        self.weight = onednn.pack_int8((weight / self.scales[:, None]).round_().to(torch.int8))
-        self.bias = bias
-        self.activation = activation
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Magnitudes order as their bits do, and integers compare several times faster.
-        magnitudes = x.abs()
-        bits = magnitudes.view(torch.int16 if x.itemsize == 2 else torch.int32)
-        # 126 leaves room for the rounding of the scale itself.
-        row_scales = bits.amax(-1, keepdim=True).view(x.dtype).clamp_(min=1e-12).div_(126)
-        rounded = torch.div(x, row_scales, out=magnitudes).round_().to(torch.int8)
-        out = onednn.int8_linear(rounded, self.weight, self.scales, self.zeros, x.dtype)
-        out = (
-            out.mul_(row_scales) if self.bias is None else torch.addcmul(self.bias, out, row_scales, out=out)
-        )
-        return ACTIVATIONS[self.activation](out)
 
 
 def spare_rows(rows: int) -> int:

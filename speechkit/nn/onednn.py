@@ -81,14 +81,34 @@ def _post_op(activation: Activation) -> tuple[str, list[float], str]:
     return activation, [], "none" if activation == "gelu" else ""  # "none" is the exact GELU
 
 
+def is_faster_than_blas(tensor: Tensor) -> bool:
+    """Whether products of activations gain from `linear`. MKL's fp32 is as fast, but only on Intel's CPUs."""
+    return serves(tensor) and not (tensor.dtype == torch.float32 and _is_intel())
+
+
+@cache
+def _is_intel() -> bool:
+    return "Intel" in str(torch.cpu.get_capabilities().get("cpu_name"))
+
+
 def has_int8() -> bool:
-    return _supports(torch.float32) and hasattr(torch.ops.onednn, "qlinear_pointwise")
+    return (
+        _supports(torch.float32)
+        and hasattr(torch.ops.onednn, "qlinear_pointwise")
+        and hasattr(torch.ops.quantized, "embedding_bag_byte_prepack")
+    )
 
 
-def int8_weight_limit() -> int:
-    """Without VNNI, sums of two products saturate at 16 bits unless weights keep to 7."""
+@cache
+def has_vnni() -> bool:
+    """Without it, sums of two int8 products saturate at 16 bits, and weights must keep to 7."""
     capabilities = torch.cpu.get_capabilities()
-    return 127 if capabilities.get("avx512_vnni") or capabilities.get("avx_vnni") else 63
+    if not (has_int8() and (capabilities.get("avx512_vnni") or capabilities.get("avx_vnni"))):
+        return False
+    # oneDNN can be capped below what the processor has.
+    weight, x = torch.full((64, 64), 127, dtype=torch.int8), torch.full((4, 64), 255, dtype=torch.uint8)
+    sums = int8_linear(x, pack_int8(weight), torch.ones(64), torch.zeros(64, dtype=torch.long))
+    return bool((sums == 64 * 127 * 255).all())
 
 
 def pack_int8(weight: Tensor) -> Tensor:
@@ -96,11 +116,17 @@ def pack_int8(weight: Tensor) -> Tensor:
     return packed
 
 
-def int8_linear(x: Tensor, weight: Tensor, scales: Tensor, zeros: Tensor, dtype: torch.dtype) -> Tensor:
-    """(x @ weight.T) * scales, for int8 `x`, which it overwrites, and a weight from `pack_int8`."""
-    # Weights are packed for unsigned input; signed input falls to a kernel thousands of times slower.
-    unsigned = x.view(torch.uint8).bitwise_xor_(128)
+def quantise_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """fp32 [..., D] in one pass as uint8 levels, times steps [..., 1], plus the lowest values [..., 1]."""
+    packed = torch.ops.quantized.embedding_bag_byte_prepack.default(x).numpy()  # its views cost less
+    ranges = packed[..., -8:].view("float32")
+    levels, steps, lowest = (packed[..., :-8], ranges[..., :1], ranges[..., 1:])
+    return torch.from_numpy(levels.copy()), torch.from_numpy(steps.copy()), torch.from_numpy(lowest.copy())
+
+
+def int8_linear(x: Tensor, weight: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    """(x @ weight.T) * scales in fp32, for uint8 `x` and a weight from `pack_int8`."""
     out: Tensor = torch.ops.onednn.qlinear_pointwise.default(
-        unsigned, 1.0, 128, weight, scales, zeros, None, 1.0, 0, dtype, "none", [], ""
+        x, 1.0, 0, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
     return out

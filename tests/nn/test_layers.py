@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -6,6 +10,7 @@ from speechkit.errors import OptionError
 from speechkit.nn import onednn
 from speechkit.nn.attention import attend, attend_sequences
 from speechkit.nn.backend import Backend
+from speechkit.nn.int8 import Int8Linear
 
 
 @pytest.fixture(params=[True, False], ids=["oneDNN", "plain"])
@@ -48,9 +53,43 @@ def test_attention_equals_the_float64_result(either_path):
     assert relative_error(attend(*by_head, bias[:, None, None]).transpose(1, 2), expected) < 1e-5
 
 
-def test_auto_is_fp32_on_a_cpu_without_bf16(monkeypatch):
-    monkeypatch.setattr(onednn, "has_native_bf16", lambda: False)
-    assert Backend.choose("cpu", "auto").dtype == torch.float32
+@pytest.mark.skipif(not onednn.has_int8(), reason="int8 needs an x86 processor")
+@pytest.mark.parametrize("channels", [64, 52, 7])
+def test_int8_takes_any_width_and_a_row_does_not_depend_on_its_batch(channels):
+    torch.manual_seed(0)
+    weight, x = torch.randn(70, channels), torch.randn(9, channels)
+    x[3] = 0
+    layer = Int8Linear(weight, None)
+    assert (layer(x) - x @ weight.T).abs().max() < 0.1 * channels**0.5
+    torch.testing.assert_close(layer(x[4:5]), layer(x)[4:5], atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(not onednn.has_vnni(), reason="weights keep to 7 bits without VNNI")
+def test_an_outsized_channel_leaves_the_others_their_digits():
+    torch.manual_seed(0)
+    weight, x = torch.randn(70, 256), torch.randn(50, 256)
+    weight[:, 5], x[:, 5] = 0, 100
+    # Steps of 100 / 255 alone would give 0.11.
+    assert (Int8Linear(weight, None)(x) - x @ weight.T).norm() < 0.08 * (x @ weight.T).norm()
+
+
+@pytest.mark.parametrize(
+    ("bf16", "vnni", "chosen", "cautious"),
+    [(True, True, "bf16", "bf16"), (False, True, "int8", "fp32"), (False, False, "fp32", "fp32")],
+)
+def test_auto_follows_the_processor(monkeypatch, bf16, vnni, chosen, cautious):
+    for name, answer in {"has_native_bf16": bf16, "has_vnni": vnni, "has_int8": True}.items():
+        monkeypatch.setattr(onednn, name, lambda answer=answer: answer)
+    backend = Backend.choose("cpu", "auto")
+    assert (backend.precision, backend.cautious.precision) == (chosen, cautious)
+    assert Backend.choose("cpu", "int8").cautious.precision == "int8"
+
+
+@pytest.mark.skipif(not onednn.has_int8(), reason="int8 needs an x86 processor")
+def test_auto_is_fp32_where_onednn_is_capped_to_avx2():
+    script = "from speechkit.nn.backend import Backend; print(Backend.choose('cpu').precision)"
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=capped, text=True) == "fp32\n"
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:99"])

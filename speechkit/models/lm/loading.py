@@ -56,7 +56,7 @@ def load_lm(
 ) -> LanguageModel:
     """An ARPA file, an RNNLM of ours or ESPnet's, or a causal LM. `unit` is the option `lm_unit`."""
     name = os.fspath(name)
-    backend, path = backend or Backend.choose(), Path(name).expanduser()
+    backend, path = (backend or Backend.choose()).cautious, Path(name).expanduser()
     if is_arpa(name):
         table = read_table(path) if path.suffix == ".safetensors" else read_arpa(path)
         return _ngram_scorers(name, table.to(backend.device), vocabulary, unit)

@@ -37,6 +37,8 @@ class Whisper:
         self.identity: str | None = identity(checkpoint, backend, padding_stride)
         config = checkpoint.config
         self._cached_a_frame = 2 * int(config.get("decoder_layers", 0)) * int(config.get("d_model", 0))
+        self.step_weights = 7 * self._cached_a_frame * int(config.get("d_model", 0))
+        """About how many weights of the decoder's layers a step reads."""
         if config.get("activation_function", "gelu") != "gelu" or config.get("scale_embedding"):
             raise checkpoint.error(
                 "only Whisper's own activation (gelu) and unscaled embeddings are supported"
@@ -82,10 +84,14 @@ class Whisper:
         self.window = len(self.encoder.positions) * _SAMPLES_A_FRAME
         """The most samples that the encoder hears at once."""
 
-    def window_bytes(self, hypotheses: int) -> int:
-        """About how much memory one window takes while that many hypotheses of it are decoded."""
-        keys_and_values = self._cached_a_frame * (self.window // _SAMPLES_A_FRAME + self.context)
-        return keys_and_values * self.backend.dtype.itemsize + 4 * hypotheses * self.vocabulary.size * 4
+    def window_bytes(self, hypotheses: int, samples: int) -> int:
+        """About how much memory a window of `samples` takes while that many hypotheses of it are decoded."""
+        heard = min(samples / self.window, 1.0)
+        frames = (heard + (1 - heard) / self.padding_stride) * (
+            self.window // _SAMPLES_A_FRAME + self.context
+        )
+        keys_and_values = round(self._cached_a_frame * frames) * self.backend.dtype.itemsize
+        return keys_and_values + 4 * hypotheses * self.vocabulary.size * 4
 
     def features(self, waveform: Tensor) -> Tensor:
         """[2 * frames, mel bands] of a whole window."""

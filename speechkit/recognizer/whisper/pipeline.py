@@ -13,8 +13,9 @@ from speechkit.recognizer.passages import Passage
 from speechkit.recognizer.pipeline import Piece, free_memory
 from speechkit.recognizer.whisper.decoder import WindowDecoder
 
-_CPU_BATCH_BYTES = 320 * 2**20  # larger batches are no faster on a CPU
-_MAX_BATCH_SIZE = 64
+# On a CPU, a batch gains little once its keys and values are a few times the weights that a step reads.
+_CPU_BATCH_BYTES, _BYTES_A_WEIGHT = 320 * 2**20, 6
+_MAX_CPU_BATCH_SIZE, _MAX_BATCH_SIZE = 16, 64
 _PAUSE_SEARCH = 4 * SAMPLE_RATE  # in turn, timestamps mend a bad cut
 
 
@@ -28,7 +29,8 @@ class WhisperPipeline:
         self.fusion = store.fuse(options, "Whisper", {"decoder": 1.0}, has_hotwords)
         self._decoder = WindowDecoder(model, options, self.fusion)
         self.weights, self.language = self._decoder.weights, self._decoder.language
-        self.batch_size = options.batch_size or self._choose_batch_size()
+        self._budget = free_memory(self.device) // 4
+        self.batch_size = self._fitting(0)
         self.in_turn, self.follows_speech = options.long_audio == "sequential", options.task == "transcribe"
         size = model.window
         self.sizes = (
@@ -47,7 +49,8 @@ class WhisperPipeline:
                 piece for piece in ordered if self._decoder.uses_timestamps(piece.recording) == timestamps
             ]
             while queue:
-                size = ceil(len(queue) / ceil(len(queue) / self.batch_size))  # even, not a small last one
+                fitting = self._fitting(queue[0].recording.clip.tape.length)
+                size = ceil(len(queue) / ceil(len(queue) / fitting))  # even, not a small last one
                 yield queue[:size]
                 del queue[:size]
 
@@ -61,8 +64,11 @@ class WhisperPipeline:
             self._prompt_fits = True  # said once a call
         return self._decoder.decode(batch)
 
-    def _choose_batch_size(self) -> int:
-        budget = free_memory(self.device) // 4
-        budget = min(budget, _CPU_BATCH_BYTES) if self.device.type == "cpu" else budget
+    def _fitting(self, samples: int) -> int:
+        """The size of a batch whose windows hold up to that many samples."""
+        budget, most = self._budget, _MAX_BATCH_SIZE
+        if self.device.type == "cpu":
+            worthwhile = max(_CPU_BATCH_BYTES, _BYTES_A_WEIGHT * self.model.step_weights)
+            budget, most = min(budget, worthwhile), _MAX_CPU_BATCH_SIZE
         rows = self.fusion.beam_size or self.options.best_of or 1
-        return max(1, min(_MAX_BATCH_SIZE, budget // self.model.window_bytes(rows)))
+        return self.options.batch_size or max(1, min(most, budget // self.model.window_bytes(rows, samples)))
