@@ -34,8 +34,8 @@ class _Timing(NamedTuple):
     left_context: Seconds
 
 
-_LATENCIES = {"normal": _Timing(0.64, 1.12, 11.0), "low": _Timing(0.32, 0.48, 5.0)}
-_LEAST_CONTEXT = 0.35  # of the most; between the two, the encoder starts at a pause
+_LATENCIES = {"normal": _Timing(0.96, 1.12, 16.0), "low": _Timing(0.32, 0.48, 5.0)}
+_LEAST_CONTEXT = 0.45  # of the most; between the two, the encoder starts at a pause
 _SOUND_MARGIN: Seconds = 0.4  # models write a token up to this far from its sound
 _EARLIER_TOKENS = 32
 
@@ -141,6 +141,8 @@ class Stream:
         latest = min(now - round(self._left * _LEAST_CONTEXT), self._resume)
         starts = (self._first + hop * HOP // self._size for hop in pause_ends(is_quiet))
         fixed = max(self._first, min(now - self._left, self._resume))
+        if self._utterance and self._utterance.fruitless:  # so it hears no earlier words, or else more
+            return self._resume if self._utterance.fruitless % 2 else fixed
         return max((start for start in starts if fixed <= start <= latest), default=fixed)
 
     def _hear(

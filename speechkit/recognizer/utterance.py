@@ -6,6 +6,7 @@ Positions are in encoder frames from the utterance's start.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from torch import Tensor
 from speechkit.scorers.interface import Encoded
 from speechkit.search.live import LiveSearch
 from speechkit.text.words import WordTokens, split_tokens, time_words
-from speechkit.transcript import Hypothesis, Seconds, Word
+from speechkit.transcript import Hypothesis, Seconds, TokenSpan, Word
 
 LONGEST_WAIT: Seconds = 3.6
 """For the words of a sound, after which the search moves on without them."""
@@ -23,6 +24,7 @@ LONGEST_WAIT: Seconds = 3.6
 _SKIPPED_SPEECH: Seconds = 0.45  # between two words
 _EDGE: Seconds = 0.24  # before the end of the audio, where a missing token means nothing
 _REST: Seconds = 0.16  # after a word, since its tokens shift a little when the encoder hears more
+_MOST_A_FRAME = 6  # tokens
 # So that memory stays bounded, an utterance this long ends at a shorter pause, and at last without one.
 _LONG, _SHORT_PAUSE, _LONGEST = 60.0, 0.24, 120.0
 
@@ -41,6 +43,11 @@ class _Trial(NamedTuple):
     skipped: list[int]  # frames of speech before each word, and then before the edge
 
 
+def _is_looping(spans: Sequence[TokenSpan]) -> bool:
+    """A transducer that has lost its place invents a phrase on one frame."""
+    return any(one.start == other.start for one, other in zip(spans, spans[_MOST_A_FRAME:], strict=False))
+
+
 class Utterance:
     def __init__(
         self, live: LiveSearch, encoded: Encoded, start: int, lookahead: int, endpoint: Seconds
@@ -51,6 +58,8 @@ class Utterance:
         self._searched = self._last_end = 0
         self.tokens: list[int] = []
         """Those that are committed."""
+        self.fruitless = 0
+        """How many tries in a row gave no tokens for the speech that follows them."""
 
     @property
     def resume(self) -> int:
@@ -61,17 +70,21 @@ class Utterance:
         """Takes the frames [T, D] from `resume` on. With `is_last`, no more will come."""
         now = self._searched + len(output)
         trial = self._try(self._live, output, is_speech)
-        if any(trial.skipped):
+        if trial.skipped[0]:
             # After a full stop or a change of speaker, a transducer can stay silent unless it forgets.
             other = self._try(fresh := self._live.afresh(), output, is_speech)
             self._live, trial = (
                 (fresh, other) if sum(other.skipped) < sum(trial.skipped) else (self._live, trial)
             )
+        self.fruitless = self.fruitless + 1 if trial.skipped[0] else 0
         ripe, has_ended = self._ripen(trial, now, is_last)
         end = trial.ends[ripe]
         stop = min(end + self._frames(_REST), (end + trial.starts[ripe]) // 2) if ripe or has_ended else 0
         if ripe:
-            stop = max(stop, round(trial.best.spans[trial.split[ripe - 1].places[-1]].start / self._step) + 1)
+            last = trial.best.spans[trial.split[ripe - 1].places[-1]]
+            if self._live.remembers and not has_ended:
+                stop = self._frames(last.start + last.duration)  # the transducer's own next frame
+            stop = max(stop, self._frames(last.start) + 1)
         if has_ended and is_last and ripe == len(trial.split):
             stop = now
         self._advance(output, min(now, stop if has_ended else max(stop, now - self._frames(LONGEST_WAIT))))
@@ -91,6 +104,9 @@ class Utterance:
     def _try(self, live: LiveSearch, output: Tensor, is_speech: list[bool]) -> _Trial:
         (trial := live.copy()).advance(output)
         best = trial.hypotheses(ended=False)[0]
+        if live.remembers and _is_looping(best.spans[len(self.tokens) :]):
+            (trial := live.copy()).advance(output[:0])
+            best, is_speech = trial.hypotheses(ended=False)[0], [True] * len(output)
         split = self._split(best)
         words = time_words(split, best.spans, self._step, math.inf)
         edge = self._searched + len(output) - self._frames(_EDGE)

@@ -72,7 +72,7 @@ def test_silence_is_not_encoded_and_unending_speech_is_bounded():
     asr = speechkit.load(tone_model(ear))
     assert run(asr, torch.zeros(320_000)) == run(asr, torch.zeros(0)) == ear.heard == []
     assert sum(update.is_final for update in run(asr, talk(260, 0)[1], chunk=4)) == 2
-    assert max(ear.heard) < 15 * 16_000
+    assert max(ear.heard) < 20 * 16_000
 
 
 @pytest.mark.parametrize("beam_size", [None, 3])

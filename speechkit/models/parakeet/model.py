@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from speechkit.audio.features import NormalisedLogMel
 from speechkit.audio.reading import SAMPLE_RATE
 from speechkit.models.checkpoint import Checkpoint
@@ -42,14 +44,15 @@ def load_transducer(checkpoint: Checkpoint, backend: Backend) -> TransducerModel
     activation = config.get("hidden_act", "relu")
     if activation not in ACTIVATIONS:
         raise checkpoint.error(f"a joint with the activation {activation!r} is not supported")
-    floating = weights.floating  # a step has too few rows to gain from int8
+    # A step's few rows gain from int8 only by its smaller weights, which beside bf16 is too little.
+    stepping = weights if backend.dtype == torch.float32 else weights.floating
     return TransducerModel(
         vocabulary=read_vocabulary(checkpoint, config["vocab_size"], config["blank_token_id"]),
-        predictor=LSTMPredictor(floating / "decoder", config["num_decoder_layers"]),
+        predictor=LSTMPredictor(stepping / "decoder", config["num_decoder_layers"]),
         joint=AdditiveJoint(
-            (floating / "encoder_projector").linear(),
+            (weights.floating / "encoder_projector").linear(),
             ACTIVATIONS[activation],
-            in_few_shapes((floating / "joint.head").linear()),
+            in_few_shapes((stepping / "joint.head").linear()),
             backend.dtype,
         ),
         encoder=_load_encoder(weights, lambda x: x),

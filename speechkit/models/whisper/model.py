@@ -87,9 +87,8 @@ class Whisper:
     def window_bytes(self, hypotheses: int, samples: int) -> int:
         """About how much memory a window of `samples` takes while that many hypotheses of it are decoded."""
         heard = min(samples / self.window, 1.0)
-        frames = (heard + (1 - heard) / self.padding_stride) * (
-            self.window // _SAMPLES_A_FRAME + self.context
-        )
+        share = heard + (1 - heard) / self.padding_stride
+        frames = share * (self.window // _SAMPLES_A_FRAME + self.context)
         keys_and_values = round(self._cached_a_frame * frames) * self.backend.dtype.itemsize
         return keys_and_values + 4 * hypotheses * self.vocabulary.size * 4
 
