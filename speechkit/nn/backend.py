@@ -26,6 +26,7 @@ class Backend:
     precision: str
     has_graphs: bool = False  # whether steps are replayed as CUDA graphs
     is_automatic: bool = False  # whether `choose` picked the precision
+    int8_block: int = 64  # channels that a rotation mixes; fewer are faster and less exact
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
@@ -68,7 +69,7 @@ class Backend:
 
     def linear(self, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Layer:
         if self.precision == "int8" and not (self.is_automatic and weight.numel() < _FEWEST_INT8_WEIGHTS):
-            return Int8Linear(weight, bias, activation)
+            return Int8Linear(weight, bias, activation, self.int8_block)
         return Linear(self.place(weight), None if bias is None else self.place(bias), activation)
 
     def synchronize(self) -> None:

@@ -13,7 +13,7 @@ from speechkit.nn import onednn
 from speechkit.nn.layers import ACTIVATIONS
 from speechkit.nn.onednn import Activation
 
-_BLOCKS = (16, 4, 1)  # channels; the first that divides their number serves
+_BLOCKS = (64, 16, 4, 1)  # channels; the first that divides their number serves
 
 
 @cache
@@ -29,9 +29,12 @@ class Int8Linear(nn.Module):
     Scales by row keep a row's result independent of its batch mates, and of Whisper's outsized frames.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, activation: Activation = "none") -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, activation: Activation = "none", block: int = 64
+    ) -> None:
         super().__init__()
-        self.rotation = _rotation(next(size for size in _BLOCKS if weight.shape[1] % size == 0))
+        fitting = (size for size in _BLOCKS if size <= block and weight.shape[1] % size == 0)
+        self.rotation = _rotation(next(fitting))
         rotated = self._rotate(weight.float())
         peaks = rotated.amax(1).maximum(-rotated.amin(1))
         self.scales = peaks.clamp(min=1e-12) / (127 if onednn.has_vnni() else 63)  # [out]

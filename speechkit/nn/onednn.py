@@ -1,4 +1,7 @@
-"""The only use of PyTorch's private oneDNN operators. Callers keep a plain path beside it."""
+"""The only use of PyTorch's private CPU operators, most of them oneDNN's.
+
+Callers keep a plain path beside it.
+"""
 
 import os
 from functools import cache

@@ -1,5 +1,6 @@
 """A Parakeet checkpoint, or one of its kin, as a CTC or transducer model."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -79,4 +80,5 @@ def _load_encoder(weights: Weights, head: Layer) -> FastConformer:
         preemphasis=audio.get("preemphasis", 0.97) or 0.0,
         device=weights.backend.device,
     )
+    weights = replace(weights, backend=replace(weights.backend, int8_block=16))  # its WER needs no more
     return FastConformer(weights / "encoder", config, features, head)

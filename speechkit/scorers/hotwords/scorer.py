@@ -40,9 +40,7 @@ class _Batch(NamedTuple):
 class HotwordState(NamedTuple):
     states: Tensor  # [N]
     batch: _Batch
-    paid: (
-        Tensor | None
-    )  # [N, _REMEMBERED, 3] of the latest rewards: the state, the token, and its letters' part
+    paid: Tensor | None  # [N, _REMEMBERED, 3] the latest rewards: state, token, and its letters' part
 
 
 class HotwordScorer(ScorerInterface[HotwordState]):
@@ -119,16 +117,11 @@ class HotwordScorer(ScorerInterface[HotwordState]):
         after = torch.where(listed, tables.arc_targets.take(arc), tables.dense_targets[dense])
         paid = state.paid
         if paid is not None:
-            paid = paid[selection.parents]
-            inner = torch.where(
-                listed, tables.arc_gains.take(arc), tables.dense_gains[dense]
-            ) - tables.held.take(after)
-            again = paid[:, :, 0] == before[:, None]
-            closes = gaps & (tables.closing_rewards.take(before) > 0) & ~again.any(1)
-            inner *= (inner > 0) & ~(again & (paid[:, :, 1] == selection.tokens[:, None])).any(1)
-            latest = torch.stack([before, selection.tokens, inner], dim=1)[:, None]
-            pays = selection.advanced & (closes | (inner > 0))
-            paid = torch.where(pays[:, None, None], torch.cat([latest, paid[:, :-1]], dim=1), paid)
+            gains = torch.where(listed, tables.arc_gains.take(arc), tables.dense_gains[dense])
+            closes = gaps & (tables.closing_rewards.take(before) > 0)
+            paid = _record(
+                paid[selection.parents], before, selection, gains - tables.held.take(after), closes
+            )
         return HotwordState(torch.where(selection.advanced, after, before), batch, paid)
 
     def _compile_weighted(self, weighted: Sequence[tuple[str, float]]) -> Tables:
@@ -144,6 +137,16 @@ class HotwordScorer(ScorerInterface[HotwordState]):
 
 def _weighted(phrases: Phrases) -> tuple[tuple[str, float], ...]:
     return tuple((phrases if isinstance(phrases, Mapping) else dict.fromkeys(phrases, 1.0)).items())
+
+
+def _record(paid: Tensor, states: Tensor, selection: Selection, inner: Tensor, closes: Tensor) -> Tensor:
+    """`paid` with each row's new reward, if it has one: `inner` [N] for a phrase that ends within the token's
+    letters, or that of a phrase which the token `closes` [N]."""
+    again = paid[:, :, 0] == states[:, None]
+    inner = inner * ((inner > 0) & ~(again & (paid[:, :, 1] == selection.tokens[:, None])).any(1))
+    pays = selection.advanced & ((closes & ~again.any(1)) | (inner > 0))
+    latest = torch.stack([states, selection.tokens, inner], dim=1)[:, None]
+    return torch.where(pays[:, None, None], torch.cat([latest, paid[:, :-1]], dim=1), paid)
 
 
 def _arcs(batch: _Batch, states: Tensor) -> Tensor:
