@@ -87,7 +87,7 @@ class TransformerDecoder(nn.Module):
         self.heads = heads
         self.embedding = weights.backend.place(embedding)  # [V, D]
         self.positions = weights.backend.place(positions)  # [context, D]
-        self.blocks = [_DecoderBlock(weights / f"layers.{i}", heads, i, activation) for i in range(layers)]
+        self.blocks = weights.layers(layers, lambda own, index: _DecoderBlock(own, heads, index, activation))
         self.norm = (weights / "layer_norm").layer_norm()
         self.projection = projection
 

@@ -1,15 +1,20 @@
 """Turning a checkpoint's named tensors into layers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
+import torch
 from torch import Tensor
 
 from speechkit.models.checkpoint import Checkpoint
 from speechkit.nn.backend import Backend
+from speechkit.nn.lanes import map_in_lanes
 from speechkit.nn.layers import Layer, LayerNorm
 from speechkit.nn.onednn import Activation
 from speechkit.nn.recurrent import LAYER_TENSORS
+
+Built = TypeVar("Built")
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,15 @@ class Weights:
         """A linear layer or a pointwise convolution, times `scale` before the activation."""
         weight, bias = self.affine() if scale == 1 else (part * scale for part in self.affine())
         return self.backend.linear(weight, bias if bias.any() else None, activation)
+
+    def layers(self, count: int, build: Callable[[Self, int], Built]) -> list[Built]:
+        """`build` of each "layers.N" and its number, side by side, since packing uses one thread."""
+
+        def one(index: int) -> Built:
+            with torch.inference_mode(False):  # such tensors could not be exported
+                return build(self / f"layers.{index}", index)
+
+        return map_in_lanes(one, range(count), [1] * count, self.backend.device)
 
     def recurrent_layers(self, layers: int) -> list[list[Tensor]]:
         """The tensors of PyTorch's LSTM or GRU, as `speechkit.nn.recurrent` takes them."""

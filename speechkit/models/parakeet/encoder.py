@@ -33,10 +33,10 @@ class FastConformer:
         # Scaling the input up would overflow fp16, so the first block's sums are scaled down.
         gain = config["hidden_size"] ** -0.5 if config.get("scale_input", True) else 1.0
         self.subsampling = Subsampling(weights / "subsampling", factor)
-        self.blocks = [
-            ConformerBlock(weights / f"layers.{index}", config["num_attention_heads"], 1 if index else gain)
-            for index in range(config["num_hidden_layers"])
-        ]
+        self.blocks = weights.layers(
+            config["num_hidden_layers"],
+            lambda own, index: ConformerBlock(own, config["num_attention_heads"], 1 if index else gain),
+        )
 
     def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         return encode_in_parts(self._encode, waveforms, self.frame_duration, self.features.filters.device)

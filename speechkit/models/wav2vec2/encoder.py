@@ -41,10 +41,10 @@ class Wav2Vec2:
         self.positions = PositionalConvolutions(weights / "encoder.pos_conv_embed", config)
         self.norms_first = bool(config.get("do_stable_layer_norm"))
         self.norm = (weights / "encoder.layer_norm").layer_norm()
-        self.blocks = [
-            Block(weights / f"encoder.layers.{index}", config["num_attention_heads"], self.norms_first)
-            for index in range(config["num_hidden_layers"])
-        ]
+        self.blocks = (weights / "encoder").layers(
+            config["num_hidden_layers"],
+            lambda own, _: Block(own, config["num_attention_heads"], self.norms_first),
+        )
         self.head = head.exact.linear()
 
     def __call__(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -47,7 +47,7 @@ class WhisperEncoder(nn.Module):
         super().__init__()
         self.stem = nn.Sequential(_Convolution(weights / "conv1", 1), _Convolution(weights / "conv2", 2))
         self.positions = weights.placed("embed_positions.weight")  # [T, D]
-        self.blocks = [_EncoderBlock(weights / f"layers.{i}", heads) for i in range(layers)]
+        self.blocks = weights.layers(layers, lambda own, _: _EncoderBlock(own, heads))
         self.norm = (weights / "layer_norm").layer_norm()
 
     def forward(
