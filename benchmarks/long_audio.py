@@ -1,4 +1,4 @@
-"""Utterances decoded as a list, beside the same joined into one recording, and as a stream.
+"""Utterances decoded one by one and as a list, beside the same joined into one recording, and as a stream.
 
 python -m benchmarks.long_audio joined LibriSpeech test-other openai/whisper-base long_audio=batched
 python -m benchmarks.long_audio chapter longform . nvidia/parakeet-tdt-0.6b-v3
@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 import wave
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -40,8 +40,12 @@ def read_corpus(arguments: argparse.Namespace) -> tuple[list[torch.Tensor], str]
 
 def compare(asr: speechkit.Recognizer, clips: list[torch.Tensor], reference: str) -> None:
     joined = torch.cat(clips)
-    for name, audio in {"a list": clips, "joined": [joined]}.items():
-        results, seconds = timed(asr.transcribe, audio)
+    for name, calls in {
+        "one by one": [[clip] for clip in clips],
+        "a list": [clips],
+        "joined": [[joined]],
+    }.items():
+        results, seconds = timed(list, chain.from_iterable(map(asr.transcribe, calls)))
         errors = wer([reference], [" ".join(result.text for result in results)])
         print(f"{name}: WER {errors:.2f}, {len(joined) / SAMPLE_RATE / seconds:.1f}x real time", flush=True)
 

@@ -89,7 +89,8 @@ def search_options(
 def peers(model: str, kind: str, search: str, only: list[str]) -> list[tuple]:
     """Those that have the search, each in its fastest way to run."""
     exported, way = PEERS / "models" / Path(model).name, "one a core" if kind == "batch" else "one by one"
-    table = [(sys.executable, "transformers", model, "bf16", ["batched" if "parakeet" in model else way])]
+    precision = Backend.choose("cpu").floating.precision  # emulated bf16 would slow it down
+    table = [(sys.executable, "transformers", model, precision, ["batched" if "parakeet" in model else way])]
     table *= search == "greedy"
     if "whisper" in model and "," not in search:
         table += [
