@@ -51,7 +51,7 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype != torch.float32:
             return self.forward(x.float()).to(x.dtype)
-        levels, steps, lowest = onednn.quantise_rows(self._rotate(x))
+        levels, steps, lowest = onednn.quantise_rows(self._rotate(x), self.rotation.shape[0])
         out = onednn.int8_linear(levels, self.weight, self.scales, self.zeros)
         return ACTIVATIONS[self.activation](
             torch.addcmul(self.bias, out, steps, out=out).addcmul_(lowest, self.sums)

@@ -62,6 +62,8 @@ def test_int8_takes_any_width_and_a_row_does_not_depend_on_its_batch(channels):
     layer = Int8Linear(weight, None)
     assert (layer(x) - x @ weight.T).abs().max() < 0.1 * channels**0.5
     torch.testing.assert_close(layer(x[4:5]), layer(x)[4:5], atol=1e-4, rtol=0)
+    x[2, 1] = torch.nan
+    assert layer(x).isnan().all(1).tolist() == [row == 2 for row in range(9)]
 
 
 @pytest.mark.skipif(not onednn.has_vnni(), reason="weights keep to 7 bits without VNNI")
