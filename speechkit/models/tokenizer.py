@@ -56,6 +56,8 @@ def _read_pieces(checkpoint: Checkpoint, language: str | None) -> Pieces:
         return _from_tokenizers(json.loads(old.backend_tokenizer.to_str()))
     if vocab := checkpoint.json("vocab.json"):
         vocab = vocab[language] if language else vocab
+        if wrong := [piece for piece, token in vocab.items() if type(token) is not int or token < 0]:
+            raise checkpoint.error(f"vocab.json gives {wrong[0]!r} no token number")
         return _from_characters(vocab, checkpoint.json("tokenizer_config.json")), None
     if serialised := checkpoint.read("tokenizer.model"):
         from sentencepiece import SentencePieceProcessor

@@ -102,6 +102,9 @@ def test_a_model_without_a_ctc_head_or_with_another_tokenizer_is_refused(tmp_pat
     model, _ = save_random(tmp_path, "wav2vec2", VOCAB | {"z": 6})
     with pytest.raises(ModelError, match="6 labels, but its tokenizer has 7"):
         speechkit.load(tmp_path)
+    (tmp_path / "vocab.json").write_text(json.dumps(VOCAB | {"a": None}))
+    with pytest.raises(ModelError, match="gives 'a' no token number"):
+        speechkit.load(tmp_path)
     model.wav2vec2.save_pretrained(tmp_path)
     with pytest.raises(ModelError, match=r"architecture is 'wav2vec2' \(Wav2Vec2Model\)"):
         speechkit.load(tmp_path)

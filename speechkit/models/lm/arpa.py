@@ -188,10 +188,11 @@ def _parse(block: bytes, order: int, line: int) -> tuple[np.ndarray, Tensor, Ten
     fields = np.fromiter(block.split(), object)
     starts, backs_off = counts.cumsum() - counts, counts == order + 2
     texts = np.stack([fields[starts], np.where(backs_off, fields[starts + counts - 1], b"0")], axis=1)
-    try:
-        numbers = np.fromiter(map(float, texts.flat), np.float32, texts.size).reshape(-1, 2)
-    except ValueError:
-        numbers = np.fromiter(map(_number_or_nan, texts.flat), np.float32).reshape(-1, 2)
+    with np.errstate(over="ignore"):
+        try:
+            numbers = np.fromiter(map(float, texts.flat), np.float32, texts.size).reshape(-1, 2)
+        except ValueError:
+            numbers = np.fromiter(map(_number_or_nan, texts.flat), np.float32).reshape(-1, 2)
     if not (valid := (numbers < np.inf).all(1) & (numbers[:, 0] <= 1e-3)).all():
         entry = int(valid.argmin())
         shown = b" and ".join(texts[entry, : 1 + backs_off[entry]]).decode(errors="replace")
