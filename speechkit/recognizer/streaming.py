@@ -34,7 +34,7 @@ class _Timing(NamedTuple):
     left_context: Seconds
 
 
-_LATENCIES = {"normal": _Timing(0.96, 1.12, 16.0), "low": _Timing(0.32, 0.48, 5.0)}
+_LATENCIES = {"normal": _Timing(0.96, 1.12, 16.0), "low": _Timing(0.32, 0.64, 5.0)}
 _LEAST_CONTEXT = 0.45  # of the most; between the two, the encoder starts at a pause
 _SOUND_MARGIN: Seconds = 0.4  # models write a token up to this far from its sound
 _EARLIER_TOKENS = 32

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from speechkit.scorers.interface import Encoded
 from speechkit.search.live import LiveSearch
+from speechkit.text.letters import is_unspaced
 from speechkit.text.words import WordTokens, split_tokens, time_words
 from speechkit.transcript import Hypothesis, Seconds, TokenSpan, Word
 
@@ -48,6 +49,10 @@ def _is_looping(spans: Sequence[TokenSpan]) -> bool:
     return any(one.start == other.start for one, other in zip(spans, spans[_MOST_A_FRAME:], strict=False))
 
 
+def _letters(word: WordTokens) -> str:
+    return "".join(filter(str.isalnum, word.text)).casefold()
+
+
 class Utterance:
     def __init__(
         self, live: LiveSearch, encoded: Encoded, start: int, lookahead: int, endpoint: Seconds
@@ -56,6 +61,7 @@ class Utterance:
         self._live, self._spellings, self._step = live, encoded.vocabulary.spellings, encoded.frame_duration
         self._start, self._lookahead, self._endpoint = start, lookahead, endpoint
         self._searched = self._last_end = 0
+        self._tried: set[str] = set()
         self.tokens: list[int] = []
         """Those that are committed."""
         self.fruitless = 0
@@ -78,12 +84,11 @@ class Utterance:
             )
         self.fruitless = self.fruitless + 1 if trial.skipped[0] else 0
         ripe, has_ended = self._ripen(trial, now, is_last)
+        self._tried = set(map(_letters, trial.split))
         end = trial.ends[ripe]
         stop = min(end + self._frames(_REST), (end + trial.starts[ripe]) // 2) if ripe or has_ended else 0
         if ripe:
             last = trial.best.spans[trial.split[ripe - 1].places[-1]]
-            if self._live.remembers and not has_ended:
-                stop = self._frames(last.start + last.duration)  # the transducer's own next frame
             stop = max(stop, self._frames(last.start) + 1)
         if has_ended and is_last and ripe == len(trial.split):
             stop = now
@@ -124,8 +129,11 @@ class Utterance:
         known = len(self.tokens)
         spellings = [b""] * known + [self._spellings[token] for token in best.tokens[known:]]
         split = list(split_tokens(spellings))
-        is_stray = split and not split[0].spoken and not b"".join(spellings).startswith(b" ")
-        return split[1:] if is_stray else split  # a mark that came too late for its word
+        if not split or b"".join(spellings).startswith(b" "):
+            return split
+        before = b"".join(self._spellings[token] for token in self.tokens[-4:]).decode(errors="ignore")[-1:]
+        is_ending = before.isalnum() and not any(map(is_unspaced, before + split[0].text[0]))
+        return split[1:] if is_ending or not split[0].spoken else split  # it came too late for its word
 
     def _words(self, best: Hypothesis, split: list[WordTokens], now: int) -> list[Word]:
         start = self._start * self._step
@@ -144,7 +152,9 @@ class Utterance:
                 return count, True
             if count == len(trial.split):
                 break
-            if not is_settled or (not is_last and now - trial.ends[count + 1] < self._lookahead):
+            # A word that the last try did not have may change again, so it waits longer.
+            wait = self._lookahead * (1 if _letters(trial.split[count]) in self._tried else 2)
+            if not is_settled or (not is_last and now - trial.ends[count + 1] < wait):
                 return count, False
         return len(trial.split), is_last or age >= _LONGEST
 
