@@ -1,4 +1,3 @@
-import html
 import random
 import shutil
 
@@ -48,7 +47,7 @@ def test_other_parsers_find_the_same_cues_and_words(seed):
     assert [it.content.replace("\N{WORD JOINER}", "").splitlines() for it in subrip] == [
         it.lines for it in cues
     ]
-    assert [html.unescape(it.text).splitlines() for it in web] == [it.lines for it in cues]
+    assert [it.text.splitlines() for it in web] == [it.lines for it in cues]
     assert [round(it.start.total_seconds() * 1000) for it in subrip] == [it.start for it in cues]
     assert not any(mark in it.content for it in subrip for mark in ("<u", "-->", "{\\"))
     assert " ".join(line for cue in cues for line in cue.lines) == " ".join(text for text, _, _ in words)
