@@ -1,7 +1,7 @@
 """Utterances decoded one by one and as a list, beside the same joined into one recording, and as a stream.
 
 python -m benchmarks.long_audio joined LibriSpeech test-other openai/whisper-base long_audio=batched
-python -m benchmarks.long_audio chapter longform . nvidia/parakeet-tdt-0.6b-v3
+python -m benchmarks.long_audio joined longform chapter nvidia/parakeet-tdt-0.6b-v3
 python -m benchmarks.long_audio stream LibriSpeech test-other nvidia/parakeet-tdt-0.6b-v3 --every 3
 python -m benchmarks.long_audio memory LibriSpeech test-other facebook/wav2vec2-base-960h
 """
@@ -28,7 +28,7 @@ from speechkit.cli.overrides import read_options
 
 
 def read_corpus(arguments: argparse.Namespace) -> tuple[list[torch.Tensor], str]:
-    if arguments.what == "chapter":
+    if arguments.subset == "chapter":
         whole = read_audio(arguments.data / "chapter.flac")
         with (arguments.data / "chapter.segments.tsv").open() as file:
             rows = list(csv.DictReader(file, delimiter="\t"))
@@ -98,7 +98,7 @@ def memory(arguments: argparse.Namespace, clips: list[torch.Tensor]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["joined", "chapter", "stream", "memory"])
+    parser.add_argument("what", choices=["joined", "stream", "memory"])
     parser.add_argument("data", type=Path)
     parser.add_argument("subset")
     parser.add_argument("model")
