@@ -6,6 +6,7 @@ rotation, which spreads them out, and which the weights undo. That needs no cali
 
 from functools import cache, reduce
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,6 +22,17 @@ def _rotation(size: int) -> Tensor:
     """Hadamard's matrix [size, size] for a power of 4, in the form whose rows all have one sum."""
     with torch.inference_mode(False):
         return reduce(torch.kron, [0.5 - torch.eye(4)] * (size.bit_length() // 2), torch.ones(1, 1))
+
+
+def _quantise(x: Tensor, block: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Rotated `x` [..., D] as uint8 levels, times steps [..., 1], plus the lowest values [..., 1]."""
+    packed = onednn.quantise_rows(x).numpy()  # whose views cost less
+    ranges = packed[..., -8:].view(np.float32)
+    # The kernel passes over NaN, which the rotation has spread over a whole block.
+    is_broken = np.isnan(x.numpy(force=True)[..., ::block]).any(-1, keepdims=True)
+    steps = np.where(is_broken, np.float32("nan"), ranges[..., :1])
+    levels, lowest = packed[..., :-8].copy(), ranges[..., 1:].copy()
+    return torch.from_numpy(levels), torch.from_numpy(steps), torch.from_numpy(lowest)
 
 
 class Int8Linear(nn.Module):
@@ -51,7 +63,7 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype != torch.float32:
             return self.forward(x.float()).to(x.dtype)
-        levels, steps, lowest = onednn.quantise_rows(self._rotate(x), self.rotation.shape[0])
+        levels, steps, lowest = _quantise(self._rotate(x), self.rotation.shape[0])
         out = onednn.int8_linear(levels, self.weight, self.scales, self.zeros)
         return ACTIVATIONS[self.activation](
             torch.addcmul(self.bias, out, steps, out=out).addcmul_(lowest, self.sums)

@@ -7,7 +7,6 @@ import os
 from functools import cache
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -120,17 +119,10 @@ def pack_int8(weight: Tensor) -> Tensor:
     return packed
 
 
-def quantise_rows(x: Tensor, stride: int) -> tuple[Tensor, Tensor, Tensor]:
-    """fp32 [..., D] in one pass as uint8 levels, times steps [..., 1], plus the lowest values [..., 1].
-
-    The kernel passes over NaN, so a row's step is made NaN if it has one in any `stride`-th column.
-    """
-    packed = torch.ops.quantized.embedding_bag_byte_prepack.default(x).numpy()  # its views cost less
-    ranges = packed[..., -8:].view(np.float32)
-    is_broken = np.isnan(x.numpy(force=True)[..., ::stride]).any(-1, keepdims=True)
-    steps = np.where(is_broken, np.float32("nan"), ranges[..., :1])
-    levels, lowest = packed[..., :-8].copy(), ranges[..., 1:].copy()
-    return torch.from_numpy(levels), torch.from_numpy(steps), torch.from_numpy(lowest)
+def quantise_rows(x: Tensor) -> Tensor:
+    """fp32 [..., D] in one pass as uint8 [..., D + 8]: levels, and then the step and lowest value in fp32."""
+    packed: Tensor = torch.ops.quantized.embedding_bag_byte_prepack.default(x)
+    return packed
 
 
 def int8_linear(x: Tensor, weight: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
