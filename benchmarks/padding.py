@@ -1,4 +1,4 @@
-"""How far thinned padding moves the decoder's distribution from fp32's, beside how far rounding moves it.
+"""How far thinned padding moves the decoder's distribution from fp32's, beside how far bf16 moves it.
 
 python -m benchmarks.padding path/to/LibriSpeech --model openai/whisper-base
 """
@@ -44,7 +44,6 @@ def main() -> None:
     parser.add_argument("--subset", default="test-other")
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--clips", type=int, default=20)
-    parser.add_argument("--precision", default="bf16")
     arguments = parser.parse_args()
 
     corpus = utterances(arguments.librispeech, arguments.subset)
@@ -58,8 +57,7 @@ def main() -> None:
         return torch.cat([forced_log_probs(model, *pair) for pair in zip(clips, tokens, strict=True)])
 
     exact = log_probs("fp32", 1)
-    settings = [("fp32", 4), (arguments.precision, 1)]
-    thinned, rounded = (divergence(exact, log_probs(*setting)) for setting in settings)
+    thinned, rounded = (divergence(exact, log_probs(*setting)) for setting in [("fp32", 4), ("bf16", 1)])
     print(f"| {arguments.model} | {len(exact)} | {thinned:.5f} | {rounded:.5f} |")
 
 

@@ -28,6 +28,8 @@ _FIXED_SETTINGS = {
 def load_ctc_model(checkpoint: Checkpoint, backend: Backend, language: str | None) -> CTCModel:
     """`language` picks the adapter of a model that has one a language, as MMS does."""
     config, audio = checkpoint.config, checkpoint.audio_settings()
+    if not audio:
+        raise checkpoint.error("it has no preprocessor_config.json, which says how to scale its audio")
     if (rate := audio.get("sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
         raise checkpoint.error(f"it takes audio at {rate} Hz; only 16000 is supported")
     labels, blank = config["vocab_size"], config.get("pad_token_id", 0)

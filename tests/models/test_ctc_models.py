@@ -105,6 +105,9 @@ def test_a_model_without_a_ctc_head_or_with_another_tokenizer_is_refused(tmp_pat
     (tmp_path / "vocab.json").write_text(json.dumps(VOCAB | {"a": None}))
     with pytest.raises(ModelError, match="gives 'a' no token number"):
         speechkit.load(tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    with pytest.raises(ModelError, match="has no preprocessor_config"):
+        speechkit.load(tmp_path)
     model.wav2vec2.save_pretrained(tmp_path)
     with pytest.raises(ModelError, match=r"architecture is 'wav2vec2' \(Wav2Vec2Model\)"):
         speechkit.load(tmp_path)
